@@ -9,15 +9,18 @@ use corewise_model::trial::{Trial, TrialPurpose};
 use crate::CapacityQuestion;
 use crate::capacity::found::Found;
 use crate::driver::replicate::{Replicate, replicates, trials_of};
-use crate::estimate::resample::{Resampled, TIME_BLOCKS};
+use crate::estimate::resample::{Draw, Resampled, TIME_BLOCKS};
 use crate::estimate::sample::{is_evidence, is_server_limited};
-use crate::estimate::{Evidence, ramp, remove_common_speed};
+use crate::estimate::speed::slope;
+use crate::estimate::{Evidence, ramp};
 
 /// With at least this many starts, they are the blocks that give the intervals. With fewer, stretches of time are.
 pub const MIN_STARTS: usize = 4;
-/// Pauses of the machine hit the two sides by chance, so their excess is taken to be the same unless it clearly is not. A
-/// difference counts from the first of these shares of its half-width, and in full from the second.
-const DIFFERENCE_COUNTS: (f64, f64) = (0.7, 1.2);
+/// A precise ratio that assumes the two sides to be alike in some way gives way to one that does not, once they differ: from
+/// the first of these shares of that difference's half-width, and in full from the second.
+const DIFFERENCE_COUNTS: (f64, f64) = (0.85, 1.3);
+/// Such a difference is taken to have a half-width of at least this, which is about the error of the estimator itself.
+const MIN_DIFFERENCE: f64 = 0.03;
 /// A side's excess counts for at most this factor in a ratio, so that a resample without a capacity stays finite.
 const MAX_EXCESS_FACTOR: f64 = 20.0;
 
@@ -75,21 +78,48 @@ impl<'a> Paired<'a> {
         if under.estimate.is_none() || over.estimate.is_none() {
             return quotient(over, under);
         }
-        let mut evidence = self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
-        remove_common_speed(&mut evidence);
+        let evidence = self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
         let [Some(base), Some(other)] = evidence.each_ref().map(Evidence::estimator) else { return quotient(over, under) };
+        let scaling = found.iter().all(|found| found.is_saturable()).then(|| self.scaling(found[0])).flatten();
         let ratios = Resampled::of(self.blocks, |draw| {
             let [base, other] = [&base, &other].map(|estimator| estimator.limit(draw));
             let [kept_by_base, kept] = [base, other].map(|it| (it.full / it.steady).max(1.0 / MAX_EXCESS_FACTOR));
-            (other.steady / base.steady, kept / kept_by_base)
+            let steady = other.steady / base.steady;
+            let scaled = scaling.as_ref().map_or(steady, |scaling| scaling.ratio(draw));
+            // Each is a factor on the one before: the shape of the queues, and then the excess, may differ.
+            [scaled, steady / scaled, kept / kept_by_base]
         });
-        if !ratios.point.0.is_normal() {
+        if !ratios.point.iter().all(|factor| factor.is_normal()) {
             return quotient(over, under);
         }
-        let excess = ratios.map(|ratios| ratios.1).interval();
-        let nearer_end = if ratios.point.1 < 1.0 { excess.high.unwrap_or(f64::INFINITY) } else { excess.low };
-        let share = ramp((ratios.point.1.ln() / (nearer_end / ratios.point.1).ln()).abs(), DIFFERENCE_COUNTS);
-        ratios.map(|(steady, excess)| steady * excess.powf(share)).interval()
+        let shares = [1, 2].map(|index| {
+            let (factor, interval) = (ratios.point[index], ratios.map(|factors| factors[index]).interval());
+            let nearer_end = if factor < 1.0 { interval.high.unwrap_or(f64::INFINITY) } else { interval.low };
+            ramp((factor.ln() / (nearer_end / factor).ln().abs().max(MIN_DIFFERENCE)).abs(), DIFFERENCE_COUNTS)
+        });
+        ratios.map(|[scaled, shape, excess]| scaled * shape.powf(shares[0]) * excess.powf(shares[1])).interval()
+    }
+
+    /// None unless the two took turns both saturated and under open loads.
+    fn scaling(&self, base: &Found) -> Option<Scaling> {
+        let [under, over] = &self.sides;
+        let partner = |trial: &Trial| over.iter().find(|(other, _)| trial.spec.turn.is_some() && other.spec.round == trial.spec.round);
+        let pairs = || under.iter().filter_map(|&(trial, block)| Some((block, [trial, partner(trial)?.0])));
+        let class = base.clause.and_then(|clause| clause.class.as_deref());
+        let point = |trial: &Trial| {
+            let latency = trial.measurement()?.lag_corrected(class).latency().mean().filter(|mean| !mean.is_zero())?;
+            Some((trial.spec.load.level()?.0.ln(), latency.as_secs_f64().ln()))
+        };
+        let open = pairs().filter(|(_, both)| both[0].spec.purpose == TrialPurpose::Pair);
+        let open: Vec<_> = open.filter_map(|(block, [one, other])| Some((block, [point(one)?, point(other)?]))).collect();
+        let rate = |trial: &Trial| trial.measurement().filter(|it| is_server_limited(it)).map(|it| it.achieved().0).filter(|&rate| rate > 0.0);
+        let closed = pairs().filter(|(_, both)| !both[0].spec.load.is_paced());
+        let closed: Vec<_> = closed.filter_map(|(block, [one, other])| Some((block, (rate(other)? / rate(one)?).ln()))).collect();
+        let centre = |side: usize| open.iter().map(|(_, both)| both[side].0).sum::<f64>() / open.len() as f64;
+        let centres = [centre(0), centre(1)];
+        let steepness = slope(open.iter().flat_map(|(_, both)| [0, 1].map(|side| (both[side].0 - centres[side], both[side].1)))).max(0.0);
+        let rounds = open.iter().map(|&(block, [one, other])| (block, other.1 - one.1 - steepness * (other.0 - one.0))).collect();
+        Some(Scaling { sensitivity: base.evidence.sensitivity()?, steepness, rounds, closed }).filter(|it| it.closed.len() > 1 && it.rounds.len() > 1)
     }
 
     /// Each side's measurements of one kind, with their blocks.
@@ -130,6 +160,31 @@ impl<'a> Paired<'a> {
             sides.each_ref().map(|side| sum(side, |terms| terms.0) / sum(side, |terms| terms.1))
         });
         each.point.iter().all(|figure| figure.is_normal()).then(|| (each.point, each.map(|[base, other]| other / base).interval()))
+    }
+}
+
+/// The ratio of two capacities if the servers' queues have the same shape at the same utilisation. It is the ratio of their
+/// throughputs, corrected by that of their mean latencies at equal utilisation. Both come from single rounds, in which the
+/// two met the same arrivals and the same speed of the machine, so it is far more precise than two estimates of a tail.
+struct Scaling {
+    /// See [`Evidence::sensitivity`].
+    sensitivity: f64,
+    /// The percentage by which the mean latency grows for each percent of load.
+    steepness: f64,
+    /// Each round's block, and the log of its ratio of mean latencies at equal loads.
+    rounds: Vec<(usize, f64)>,
+    /// Each closed loop's block, and the log of its ratio of throughputs.
+    closed: Vec<(usize, f64)>,
+}
+
+impl Scaling {
+    fn ratio(&self, draw: &Draw) -> f64 {
+        let mean = |logs: &[(usize, f64)]| {
+            let sum = |term: fn(f64) -> f64| logs.iter().map(|&(block, log)| draw.weights[block] * term(log)).sum::<f64>();
+            sum(|log| log) / sum(|_| 1.0)
+        };
+        let throughput = mean(&self.closed);
+        (throughput - self.sensitivity * (mean(&self.rounds) + self.steepness * throughput)).exp()
     }
 }
 

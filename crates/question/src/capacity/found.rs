@@ -61,6 +61,14 @@ impl<'a> Found<'a> {
         self.capacity.map_or(Interval { estimate: None, low: 0.0, high: most }, |capacity| capacity.interval)
     }
 
+    /// Whether a closed loop saturates the server: it serves about as much as at the capacity or more, and nothing else
+    /// sets the capacity first.
+    pub fn is_saturable(&self) -> bool {
+        let closed = self.evidence.samples.iter().filter(|sample| sample.load.is_none()).filter_map(|it| it.trial.measurement());
+        let most = closed.map(|measured| measured.achieved().0).fold(0.0, f64::max);
+        self.rate.is_some_and(|rate| most > 0.9 * rate) && self.clause.is_some_and(|it| matches!(it.condition, SloCondition::Latency(..)))
+    }
+
     /// The measurements under an open load of up to `level`.
     pub fn up_to(&self, level: f64) -> impl Iterator<Item = &'a Measurement> {
         let samples = self.evidence.samples.iter().filter(move |sample| sample.load.is_some_and(|load| load <= level));

@@ -14,6 +14,8 @@ const POSITIONS: [f64; 7] = [0.0, 1.0, -1.0, 2.0, 0.5, -2.0, 1.5];
 const MIN_STEP_DOWN: f64 = 0.12;
 /// A step is about the luck in a trial's number of arrivals, within these bounds.
 const STEP: (f64, f64) = (0.02, 0.1);
+/// An estimate rules out the load that its throughput suggests if it is this far from it, on a log scale.
+const MAX_DEPARTURE_FROM_THROUGHPUT: f64 = 0.15;
 /// The first load, as a share of the saturated throughput.
 const FIRST_SHARE: f64 = 0.7;
 /// The load doubles while the mean latencies of all trials, closed loops included, are within this factor.
@@ -36,7 +38,14 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, turn: usize) -> 
         Some(limit) if limit.steady > 0.0 => Some(share * limit.steady),
         limit => Some(own(evidence, limit?)),
     };
-    let estimates: Vec<_> = all.iter().zip(&limits).map(estimate).collect();
+    let mut estimates: Vec<_> = all.iter().zip(&limits).map(estimate).collect();
+    // Loads in proportion to the throughputs make the most alike queues, so they are used unless the estimates rule them out.
+    if let Some(each) = estimates.iter().zip(throughput).map(|(it, rate)| Some((it.as_ref()? / rate).ln())).collect::<Option<Vec<_>>>() {
+        let mean = each.iter().sum::<f64>() / each.len() as f64;
+        if each.iter().all(|own| (own - mean).abs() < MAX_DEPARTURE_FROM_THROUGHPUT) {
+            estimates = throughput.iter().map(|rate| Some(rate * mean.exp())).collect();
+        }
+    }
     let requests = all.iter().zip(&estimates).filter_map(|(it, estimate)| Some(seconds * (*estimate)? * it.scale.requests_per_level));
     let (step, position) = (requests.fold(f64::INFINITY, f64::min).powf(-0.5).clamp(STEP.0, STEP.1), POSITIONS[turn % POSITIONS.len()]);
     let usual = (position * if position < 0.0 { step.max(MIN_STEP_DOWN) } else { step }).exp();

@@ -36,6 +36,8 @@ const ONE_LOOP_BUSY: f64 = 0.4;
 const FILLING_SHARE: f64 = 0.25;
 /// A server mostly waits if it has this many requests in flight without any queueing.
 const MIN_WAITING: f64 = 4.0;
+/// The throughput is taken from so many of the latest closed loops.
+const RECENT_CLOSED_LOOPS: usize = 4;
 /// A light load, and the common load at which latencies are compared, as shares of the throughput and of the capacity.
 const LIGHT_SHARE: f64 = 0.1;
 const COMMON_SHARE: f64 = 0.5;
@@ -61,8 +63,9 @@ impl<'a> Round<'a> {
         let trials: Vec<_> = group.iter().map(|deployment| trials_of(&driver.history, deployment)).collect();
         let idle: Vec<_> = trials.iter().map(|trials| probe::latency(trials)).collect();
         let throughput = |(trials, idle): (&Vec<&Trial>, &f64)| {
-            let recent = closed_loops(trials).rev().take(3).map(|measured| measured.achieved().0);
-            recent.reduce(f64::max).filter(|&rate| rate > 0.0).unwrap_or(0.5 / idle)
+            let recent = closed_loops(trials).rev().take(RECENT_CLOSED_LOOPS).map(|measured| measured.achieved().0);
+            let recent: Vec<_> = recent.filter(|&rate| rate > 0.0).collect();
+            if recent.is_empty() { 0.5 / idle } else { recent.iter().sum::<f64>() / recent.len() as f64 }
         };
         Self { driver, group, throughput: trials.iter().zip(&idle).map(throughput).collect(), trials, idle }
     }

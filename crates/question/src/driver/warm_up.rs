@@ -90,7 +90,7 @@ impl<'a> Warming<'a> {
 /// At most `most` readings of the speed under an open load. Each ends at a number of `trials`.
 pub fn readings(trials: &[&Trial], most: usize) -> Vec<Reading> {
     let open: Vec<_> = (0..trials.len()).filter(|&index| is_evidence(trials[index]) && trials[index].spec.load.is_paced()).collect();
-    let readings = speed::readings(&Vec::from_iter(open.iter().map(|&index| sample::levels(trials[index]))), most);
+    let readings = speed::readings(&Vec::from_iter(open.iter().filter_map(|&index| Some((trials[index].spec.load.level()?.0, sample::levels(trials[index]))))), most);
     readings.into_iter().map(|reading| Reading { end: open[reading.end - 1] + 1, ..reading }).collect()
 }
 

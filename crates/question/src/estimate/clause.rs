@@ -5,7 +5,6 @@ use std::time::Duration;
 use corewise_model::flow::MAX_LEVEL;
 use corewise_model::slo::{SloCondition, Statistic};
 use corewise_model::tally::Tally;
-use corewise_model::units::Span;
 
 use super::excess::{Excess, Residual};
 use super::inferred::LatencyRow;
@@ -52,16 +51,11 @@ impl<'a> ClauseModel<'a> {
     pub fn new(samples: &'a [Sample<'a>], arrivals: Arrivals, index: usize, condition: SloCondition) -> Self {
         let of_sample = |sample: &Sample| {
             let (tally, rows) = &sample.clauses[index];
-            let rows = if sample.load.is_some() { &rows[..] } else { &[] };
-            let own = match condition {
-                SloCondition::Latency(statistic, limit) => SloCondition::Latency(statistic, Span::from_secs(limit.as_secs_f64() / sample.speed)),
-                errors => errors,
-            };
-            let all = Used(own.budget_used(tally).min(ceiling(condition)), tally.scheduled() as f64);
-            (used_by_level(condition, rows, own, tally), all)
+            let all = Used(condition.budget_used(tally).min(ceiling(condition)), tally.scheduled() as f64);
+            (used_by_level(condition, tally, rows), all)
         };
         let mut pooled = vec![Vec::new(); MAX_LEVEL + 1];
-        let rows = samples.iter().filter(|sample| sample.load.is_some()).flat_map(|sample| &sample.clauses[index].1);
+        let rows = samples.iter().flat_map(|sample| &sample.clauses[index].1);
         rows.for_each(|row| pooled[row.level.min(MAX_LEVEL)].push(row));
         let (used, borrowed): (Vec<_>, _) = (samples.iter().map(of_sample).collect(), borrowed(condition, &pooled));
         let mut model = Self { samples, arrivals, condition, used, borrowed, counted_levels: MAX_LEVEL + 1 };
@@ -91,7 +85,7 @@ impl<'a> ClauseModel<'a> {
                 for (level, counts) in sample.levels.iter().filter(|(level, _)| *level < counted) {
                     levels.resize(levels.len().max(level + 1), Totals::default());
                     let is_recorded = sample.trial.measurement().is_some_and(|measured| measured.flow.is_some());
-                    let arrival_rate = sample.load.filter(|_| is_recorded).map(|load| self.arrivals.at(load, *level) / sample.speed);
+                    let arrival_rate = sample.load.filter(|_| is_recorded).map(|load| self.arrivals.at(load, *level));
                     levels[*level].add(&Totals::of(counts, arrival_rate), weight);
                 }
             }
@@ -109,13 +103,11 @@ impl<'a> ClauseModel<'a> {
         let predicted = |load| by(&queue, load);
         let (mut residuals, mut before) = (Vec::new(), 0.0);
         for ((sample, (_, Used(used, count))), weight) in self.samples.iter().zip(&self.used).zip(weights) {
-            // On a faster machine the same load is a lighter one. An error, such as a rate limit's, comes at the load itself.
-            let is_latency = matches!(self.condition, SloCondition::Latency(..));
-            let Some(load) = sample.load.map(|load| if is_latency { load / sample.speed } else { load }) else { continue };
+            let Some(load) = sample.load else { continue };
             // Users who were waiting at the end of a heavier trial are still there at the start of the next.
             let predicted = predicted(if self.arrivals.is_closed { load.max(before) } else { load });
             // A crash fails requests, and says nothing of latency.
-            let counts = sample.trial.measurement().is_some() || !is_latency;
+            let counts = sample.trial.measurement().is_some() || matches!(self.condition, SloCondition::Errors(_));
             // A trial with few requests of the class says little.
             let weight = weight * if sample.trial.measurement().is_some() { (count / BORROW.0).min(1.0) } else { 1.0 };
             residuals.extend((counts && predicted < MAX_PREDICTED).then_some(Residual { load, used: *used, predicted, weight }));
@@ -153,9 +145,9 @@ fn used_by(row: &LatencyRow, condition: SloCondition, scale: f64, beyond: Option
     }
 }
 
-/// The trial's own, finer histogram tells how many requests in the bucket of the limit missed it. `own` is the condition at that trial's speed.
-fn used_by_level(condition: SloCondition, rows: &[LatencyRow], own: SloCondition, tally: &Tally) -> Vec<(usize, Used)> {
-    let SloCondition::Latency(_, limit) = own else { return Vec::new() };
+/// The trial's own, finer histogram tells how many requests in the bucket of the limit missed it.
+fn used_by_level(condition: SloCondition, tally: &Tally, rows: &[LatencyRow]) -> Vec<(usize, Used)> {
+    let SloCondition::Latency(_, limit) = condition else { return Vec::new() };
     let [least, most] = [0.0, 1.0].map(|share| rows.iter().map(|row| used_by(row, condition, 1.0, Some(share))).sum::<f64>());
     let over = |limit: Duration| (tally.ok.count_over(limit) + tally.timed_out.count_over(limit)) as f64;
     let beyond = (most > least).then(|| ((ceiling(condition) * over(*limit) - least) / (most - least)).clamp(0.0, 1.0));

@@ -11,11 +11,10 @@ pub mod resample;
 pub mod sample;
 pub mod speed;
 
-use std::collections::BTreeMap;
-
 use corewise_model::load::{LoadScale, LoadUnit};
 use corewise_model::results::Interval;
-use corewise_model::slo::{Slo, SloCondition};
+use corewise_model::slo::{Clause, Slo, SloCondition};
+use corewise_model::units::Span;
 use corewise_model::trial::Trial;
 use corewise_model::verdict::Verdict;
 
@@ -54,9 +53,8 @@ impl<'a> Evidence<'a> {
     /// Each trial comes with its block.
     pub fn in_blocks(trials: impl Iterator<Item = (&'a Trial, usize)>, blocks: usize, slo: &'a Slo, scale: LoadScale) -> Self {
         let trials: Vec<_> = trials.filter(|(trial, _)| is_evidence(trial)).collect();
-        let mut samples: Vec<_> = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
+        let samples: Vec<_> = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
         let requests_per_client = requests_per_client(&samples, scale);
-        samples.iter_mut().for_each(|sample| sample.place_closed_loop(requests_per_client));
         Self { slo, scale, trials: trials.into_iter().map(|(trial, _)| trial).collect(), samples, blocks, requests_per_client }
     }
 
@@ -78,9 +76,21 @@ impl<'a> Evidence<'a> {
 
     /// What resampling the trials cannot show.
     pub fn unseen(&self) -> Unseen {
-        let open = self.samples.iter().filter(|sample| sample.load.is_some()).map(|sample| sample.levels.clone());
+        let open = self.samples.iter().filter_map(|sample| Some((sample.load?, sample.levels.clone())));
         let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
         Unseen { wander, departures: self.samples.iter().map(Sample::departures).sum() }
+    }
+
+    /// The percentage by which the capacity grows for each percent that the SLO's limits on latency are raised.
+    pub fn sensitivity(&self) -> Option<f64> {
+        let capacity = |times: f64| {
+            let scaled = |(index, clause): (usize, &Clause)| match clause.condition {
+                SloCondition::Latency(statistic, limit) => (index, SloCondition::Latency(statistic, Span(limit.mul_f64(times)))),
+                errors => (index, errors),
+            };
+            Some(self.estimator_of(self.slo.clauses.iter().enumerate().map(scaled).collect())?.point().steady)
+        };
+        Some((capacity(1.4)? / capacity(1.0 / 1.4)?).ln() / (2.0 * 1.4_f64.ln())).filter(|slope| slope.is_finite()).map(|slope| slope.max(0.0))
     }
 
     /// None until a trial under an open load has been valid.
@@ -108,23 +118,6 @@ impl<'a> Evidence<'a> {
         let mean = nearness.iter().sum::<f64>() / nearness.len() as f64;
         estimator.nearness = nearness.into_iter().map(|nearness| nearness / mean).collect();
         Some(estimator)
-    }
-}
-
-/// Takes out of two deployments' samples the speed that the machine had in each of their rounds. Otherwise the luck of which
-/// of them had its long queues in the slow periods would be in their ratio.
-pub fn remove_common_speed(both: &mut [Evidence; 2]) {
-    let mut rounds = BTreeMap::<usize, Vec<_>>::new();
-    let round = |sample: &Sample| sample.trial.spec.round.filter(|_| sample.trial.spec.turn.is_some());
-    for (side, evidence) in both.iter().enumerate() {
-        for (sample, round) in evidence.samples.iter().filter_map(|sample| Some((sample, round(sample)?))) {
-            rounds.entry(round).or_default().extend(sample.levels.iter().map(|&(level, counts)| (2 * level + side, counts)));
-        }
-    }
-    let (rounds, levels): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
-    let speeds = speed::speeds(&levels);
-    for sample in both.iter_mut().flat_map(|evidence| &mut evidence.samples) {
-        sample.remove_speed(round(sample).and_then(|round| rounds.binary_search(&round).ok()).map_or(1.0, |index| speeds[index]));
     }
 }
 

@@ -15,6 +15,9 @@ const RESAMPLES: usize = 100;
 /// than counting to the 2.5% point.
 const TAIL: (f64, f64) = (0.1, 1.2816);
 
+/// The most that one side of an interval can widen the other by, before it is stretched.
+const MAX_MIRRORED: f64 = 1.1;
+
 /// One resample.
 pub struct Draw {
     /// For each block, with a mean of 1.
@@ -76,6 +79,9 @@ impl Resampled<f64> {
         let stretch = student_t(self.blocks - 1) / TAIL.1 * ((blocks + 1.0) / (blocks - 1.0)).sqrt();
         let tail = (TAIL.0 * sorted.len() as f64) as usize;
         let (low, high) = (sorted[tail].min(self.point), sorted[sorted.len() - 1 - tail].max(self.point));
+        // A figure that moves in jumps may lie at one end of its resamples, which says little of its error on that side.
+        let mirrored = |value: f64| self.point * (self.point / value).clamp(1.0 / MAX_MIRRORED, MAX_MIRRORED).sqrt();
+        let (low, high) = if self.point.is_normal() { (low.min(mirrored(high)), high.max(mirrored(low))) } else { (low, high) };
         let end = |value: f64| if self.point.is_normal() { self.point * (value / self.point).powf(stretch) } else { value };
         Interval { estimate, low: Some(end(low)).filter(|low| low.is_finite()).unwrap_or(0.0), high: Some(end(high)).filter(|high| high.is_finite()) }
     }

@@ -1,7 +1,6 @@
 //! One trial as evidence of a capacity.
 
-use corewise_model::flow::{Flow, LevelCounts, MAX_LEVEL, level_of};
-use corewise_model::load::Load;
+use corewise_model::flow::{Flow, LevelCounts, MAX_LEVEL};
 use corewise_model::measurement::{Measurement, SendBlocker};
 use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
@@ -17,12 +16,10 @@ pub struct Sample<'a> {
     pub verdict: Verdict,
     /// Samples of one block are resampled together, since they are not independent.
     pub block: usize,
-    /// Empty if the server crashed. A closed loop has one level.
+    /// Empty for a closed loop, whose departures are not those of the same number of random arrivals, and after a crash.
     pub levels: Vec<(usize, LevelCounts)>,
     /// For each clause of the SLO, its requests, and their latencies by level.
     pub clauses: Vec<(Tally, Vec<LatencyRow>)>,
-    /// The machine's speed during the trial, if that has been taken out of its levels and latencies. Else it is 1.
-    pub speed: f64,
 }
 
 /// Whether a trial measured a warm server under load, with no instrument attached.
@@ -52,7 +49,7 @@ impl<'a> Sample<'a> {
         let (load, verdict) = (trial.spec.load.level().map(|(level, _)| level), trial.verdict(slo));
         let Some(measured) = trial.measurement() else {
             let clauses = vec![(Tally { failed: 1, ..Tally::COARSE }, Vec::new()); slo.clauses.len()];
-            return Some(Self { trial, load, verdict, block, levels: Vec::new(), clauses, speed: 1.0 });
+            return Some(Self { trial, load, verdict, block, levels: Vec::new(), clauses });
         };
         let is_delivered = match load {
             None => is_server_limited(measured),
@@ -65,31 +62,13 @@ impl<'a> Sample<'a> {
         let flow = || {
             let recorded = || recorded(measured, slo).unwrap_or_else(|| inferred::flow(measured, tallies()));
             let (levels, rows) = if load.is_some() { recorded() } else { (Vec::new(), vec![Vec::new(); slo.clauses.len()]) };
-            Self { trial, load, verdict, block, levels, clauses: tallies().zip(rows).collect(), speed: 1.0 }
+            Self { trial, load, verdict, block, levels, clauses: tallies().zip(rows).collect() }
         };
         is_delivered.then(flow)
     }
 
     pub fn departures(&self) -> f64 {
         self.levels.iter().map(|(_, counts)| counts.departures).sum()
-    }
-
-    /// Converts the sample to what a machine of speed 1 would have shown.
-    pub fn remove_speed(&mut self, speed: f64) {
-        self.speed = speed;
-        self.levels.iter_mut().for_each(|(_, counts)| counts.seconds *= speed);
-        for row in self.clauses.iter_mut().flat_map(|(_, rows)| rows) {
-            row.sum *= speed;
-            row.buckets.iter_mut().for_each(|(least, most, _)| (*least, *most) = (*least * speed, *most * speed));
-        }
-    }
-
-    /// Gives a closed loop its level. Its throughput is exact, while its flow lacks the end of each turn.
-    pub fn place_closed_loop(&mut self, requests_per_client: f64) {
-        if let (Load::Connections(count), Some(measured)) = (self.trial.spec.load, self.trial.measurement()) {
-            let (seconds, departures) = (measured.duration.as_secs_f64(), measured.completed as f64 / requests_per_client);
-            self.levels = vec![(level_of(count.0 as usize), LevelCounts { seconds, arrivals: departures, departures })];
-        }
     }
 }
 

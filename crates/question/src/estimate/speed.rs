@@ -23,19 +23,37 @@ impl Reading {
     }
 }
 
-/// At most `most` readings of equal numbers of trials.
-pub fn readings(trials: &[Vec<(usize, LevelCounts)>], most: usize) -> Vec<Reading> {
+/// At most `most` readings of equal numbers of trials. Each trial is its load and its counts by level.
+pub fn readings(trials: &[(f64, Vec<(usize, LevelCounts)>)], most: usize) -> Vec<Reading> {
     let departures = |levels: &[(usize, LevelCounts)]| levels.iter().map(|(_, counts)| counts.departures).sum::<f64>();
-    let all: f64 = trials.iter().map(|levels| departures(levels)).sum();
+    let all: f64 = trials.iter().map(|(_, levels)| departures(levels)).sum();
     let count = ((all / MIN_DEPARTURES) as usize).min(most).min(trials.len());
     let part = |index: usize| index * trials.len() / count..(index + 1) * trials.len() / count;
-    let parts: Vec<_> = (0..count).map(|index| trials[part(index)].concat()).collect();
-    let reading = |(index, speed)| Reading { end: part(index).end, departures: departures(&parts[index]), speed };
-    speeds(&parts).into_iter().enumerate().map(reading).collect()
+    let parts: Vec<Vec<_>> = (0..count).map(|index| trials[part(index)].iter().flat_map(|(_, levels)| levels).copied().collect()).collect();
+    let load = |index| trials[part(index)].iter().map(|(load, _)| load.ln()).sum::<f64>() / part(index).len() as f64;
+    let (loads, logs): (Vec<_>, Vec<_>) = speeds(&parts).into_iter().enumerate().map(|(index, speed)| (load(index), speed.ln())).unzip();
+    // Unless service times are exponential, the rates depend a little on the load. The search moves that up and down from
+    // trial to trial whatever the speed, so its effect shows against the neighbouring readings, and is taken out.
+    let local = |values: &[f64], index: usize| {
+        let around = &values[index.saturating_sub(3)..values.len().min(index + 4)];
+        values[index] - around.iter().sum::<f64>() / around.len() as f64
+    };
+    let effect = slope((0..count).map(|index| (local(&loads, index), local(&logs, index))));
+    let reading = |index| {
+        let speed = (logs[index] - effect * local(&loads, index)).exp();
+        Reading { end: part(index).end, departures: departures(&parts[index]), speed }
+    };
+    (0..count).map(reading).collect()
+}
+
+/// The least-squares slope of a line through the origin. Zero if the points do not tell it.
+pub fn slope(points: impl Iterator<Item = (f64, f64)>) -> f64 {
+    let (products, squares) = points.fold((0.0, 0.0), |(products, squares), (x, y)| (products + x * y, squares + x * x));
+    if squares > 1e-9 { products / squares } else { 0.0 }
 }
 
 /// The speed in each of some stretches of time, from their counts by level.
-pub fn speeds(parts: &[Vec<(usize, LevelCounts)>]) -> Vec<f64> {
+fn speeds(parts: &[Vec<(usize, LevelCounts)>]) -> Vec<f64> {
     let (mut speeds, levels) = (vec![1.0; parts.len()], parts.iter().flatten().map(|(level, _)| level + 1).max().unwrap_or(0));
     // A slow period fills the high levels, so speeds and the levels' rates are fitted in turn.
     for _ in 0..12 {
