@@ -166,8 +166,8 @@ impl<'a> Driver<'a> {
             }
             let now = WarmUp::of(own[started..].iter().copied());
             // Another start of the same program has shown how long it needs.
-            let earlier = self.history.iter().find(|it| it.spec.deployment.candidate == deployment.candidate && is_evidence(it));
-            let known = earlier.map(|it| WarmUp::of(trials_of(&self.history, &it.spec.deployment))).filter(|it| it.steps > 0);
+            let earlier = self.history.iter().position(|it| it.spec.deployment.candidate == deployment.candidate && is_evidence(it));
+            let known = earlier.map(|at| WarmUp::of(trials_of(&self.history[..at], &self.history[at].spec.deployment))).filter(|it| it.steps > 0);
             let most = MAX_WARM_UP_SHARE * (each + now.seconds);
             let needed = match known {
                 Some(known) => known.record.0,
