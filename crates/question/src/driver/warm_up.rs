@@ -75,7 +75,8 @@ impl<'a> Warming<'a> {
         let seconds = match parts {
             0 if later.len() < PARTS / 2 => warm_up.settled_after(),
             0 => Some(warm_up.record.0),
-            _ => (parts < later.len() / 2 || !speed::is_rising(&later[parts..])).then(|| under_load(&trials[..cold])),
+            // A speed that rose for most of the run has not been steady for long enough to tell.
+            _ => Some(under_load(&trials[..cold])).filter(|&cold| cold < under_load(&trials) / 2.0 || !speed::is_rising(&later)),
         };
         Self { trials, cold, seconds }
     }
