@@ -11,9 +11,9 @@ use corewise_model::verdict::Verdict;
 use crate::driver::Driver;
 use crate::estimate::sample::is_evidence;
 
-/// The shares of the time budget for the profiler and for the counters. The capacity searches get the rest.
-const PROFILE_SHARE: f64 = 0.28;
-const COUNTER_SHARE: f64 = 0.12;
+/// The shares of the time for the profiler and for the counters.
+const PROFILE_SHARE: f64 = 0.7;
+const COUNTER_SHARE: f64 = 0.3;
 /// Counts are exact, so a longer pass adds little.
 const MAX_PASS_SECONDS: f64 = 3.0;
 const MIN_TRIAL_SECONDS: f64 = 0.2;
@@ -23,7 +23,7 @@ const SATURATED_CPU: Share = Share(0.9);
 /// Above this error rate, the profile shows other work than serving requests.
 const MAX_ERROR_SHARE: Share = Share(0.05);
 
-/// `budget` is the question's time for each deployment, in seconds. `passes` are the events to count in each trial.
+/// `budget` is the time for inspecting each deployment, in seconds. `passes` are the events to count in each trial.
 pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Trial]) -> Option<TrialSpec> {
     let deployment = &driver.history.first()?.spec.deployment;
     let pass = (COUNTER_SHARE * budget / passes.len().max(1) as f64).min(MAX_PASS_SECONDS);
@@ -46,12 +46,17 @@ pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Tri
 /// The load that saturates the server. A closed loop does so with a bounded queue.
 fn saturating_load(Driver { history, slos, search, .. }: &Driver) -> Option<Load> {
     let passed = history.iter().filter(|trial| {
-        is_evidence(trial) && trial.spec.load.is_paced() && slos.iter().flatten().all(|slo| trial.verdict(slo) == Verdict::Pass)
+        is_evidence(trial)
+            && trial.spec.load.is_paced()
+            && slos.iter().flatten().all(|slo| trial.verdict(slo) == Verdict::Pass)
     });
-    let saturated = history.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::Saturate && trial.measurement().is_some());
+    let saturated =
+        history.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::Saturate && trial.measurement().is_some());
     let Some(Load::Connections(Count(opening))) = saturated.map(|trial| trial.spec.load) else {
         // The server breaks down under a closed loop.
-        return passed.max_by_key(|trial| trial.measurement().map(|it| it.achieved().0 as u64)).map(|trial| trial.spec.load);
+        return passed
+            .max_by_key(|trial| trial.measurement().map(|it| it.achieved().0 as u64))
+            .map(|trial| trial.spec.load);
     };
     let mut needed: Vec<_> = passed.filter_map(|trial| connections_needed(trial.measurement()?)).collect();
     needed.sort_unstable();

@@ -37,9 +37,13 @@ impl Question for ExplainQuestion {
         let round = |deployment: &Deployment| {
             let mut trials = trials_of(&all, deployment);
             trials.retain(|trial| trial.spec.purpose != TrialPurpose::Inspect);
-            let driver = Driver { history: trials, budget: share * budget, ..Driver::new(&self.search, Focus::Capacity, history) };
+            let driver = Driver {
+                history: trials,
+                budget: share * budget,
+                ..Driver::new(&self.search, Focus::Capacity, history)
+            };
             let search = Some(capacity::next(&driver, deployment)).filter(|round| !round.is_empty());
-            search.or_else(|| Some(vec![inspection::next(&driver, &self.passes, budget, history)?]))
+            search.or_else(|| Some(vec![inspection::next(&driver, &self.passes, (1.0 - share) * budget, history)?]))
         };
         self.deployments.iter().filter(|_| probe::fatal_error(history).is_none()).find_map(round).unwrap_or_default()
     }
@@ -47,17 +51,21 @@ impl Question for ExplainQuestion {
     fn conclude(&self, history: &[Trial]) -> CommandResult {
         let (all, slo) = (Vec::from_iter(history), self.slos(history).and_then(|slos| slos.into_iter().next()));
         let tried = self.deployments.iter().filter(|it| history.iter().any(|trial| trial.spec.deployment == **it));
-        let found: Vec<_> = tried.filter_map(|it| Some((it, Found::warm(&trials_of(&all, it), slo.as_ref()?, &self.search)))).collect();
-        let capacity = |deployment: &Deployment| match self.known.iter().flatten().find(|(known, _)| known == deployment) {
-            Some((_, capacity)) => *capacity,
-            None => found.iter().find(|(it, _)| *it == deployment)?.1.capacity,
-        };
+        let found: Vec<_> =
+            tried.filter_map(|it| Some((it, Found::warm(&trials_of(&all, it), slo.as_ref()?, &self.search)))).collect();
+        let capacity =
+            |deployment: &Deployment| match self.known.iter().flatten().find(|(known, _)| known == deployment) {
+                Some((_, capacity)) => *capacity,
+                None => found.iter().find(|(it, _)| *it == deployment)?.1.capacity,
+            };
         let details = result::of_trials(history, None, capacity, slo.clone());
         // If no load meets the SLO, that is something to explain and not an error.
         let unexplained = || found.last().and_then(|(_, found)| found.error()).unwrap_or_else(capacity::too_early);
         let error = probe::fatal_error(history).or_else(|| details.is_none().then(unexplained));
         let inspections = history.iter().rev().filter(|trial| trial.spec.purpose == TrialPurpose::Inspect);
-        let doubts = scale::doubts(found.iter().map(|(it, found)| (*it, found)), &all).into_iter().chain(inspections.flat_map(inspection::doubts));
+        let doubts = scale::doubts(found.iter().map(|(it, found)| (*it, found)), &all)
+            .into_iter()
+            .chain(inspections.flat_map(inspection::doubts));
         CommandResult::new(details, one_of_each_code(doubts.filter(result::affects_findings)), error)
     }
 

@@ -6,9 +6,12 @@ pub mod usl;
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
 use corewise_model::placement::PlacementPlan;
-use corewise_model::results::scale::{Die, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, SteadyTrial, varies_quota};
+use corewise_model::results::scale::{
+    Die, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, SteadyTrial, varies_quota,
+};
 use corewise_model::results::{Capacity, CommandResult, Interval, LimitedBy, ResultDetails};
 use corewise_model::slo::Slo;
+use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
 use corewise_model::units::{Count, Share};
 
@@ -39,7 +42,9 @@ type Measured<'a> = (&'a Deployment, Found<'a>);
 impl Question for ScaleQuestion {
     fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
         // A size that does not run ends the sweep there, but the smaller ones are still measured.
-        let runs = |deployment: &&Deployment| history.iter().all(|it| it.spec.deployment != **deployment || probe::unusable(it).is_none());
+        let runs = |deployment: &&Deployment| {
+            history.iter().all(|it| it.spec.deployment != **deployment || probe::unusable(it).is_none())
+        };
         let usable: Vec<_> = self.deployments.iter().take_while(runs).cloned().collect();
         match probe::lab_error(history).is_some() || usable.is_empty() {
             true => Vec::new(),
@@ -50,12 +55,14 @@ impl Question for ScaleQuestion {
     fn conclude(&self, history: &[Trial]) -> CommandResult {
         let (all, slos) = (Vec::from_iter(history), self.slos(history).unwrap_or_default());
         let tried = || self.deployments.iter().filter(|it| history.iter().any(|trial| trial.spec.deployment == **it));
-        let mut measured: Vec<Vec<Measured>> = slos.iter().map(|slo| tried().map(|it| (it, Found::of(&all, it, slo, &self.search))).collect()).collect();
+        let mut measured: Vec<Vec<Measured>> =
+            slos.iter().map(|slo| tried().map(|it| (it, Found::of(&all, it, slo, &self.search))).collect()).collect();
         measured.retain(|sizes| sizes.iter().any(|(_, found)| found.model.is_some()));
         let objectives: Vec<_> = measured.iter().filter_map(|sizes| self.curve(sizes, &all)).collect();
         // It is no error that a small deployment meets no SLO, so long as a larger one does.
         let has_no_capacity = objectives.iter().all(|curve| curve.points.iter().all(|point| point.capacity.is_none()));
-        let last_error = || measured.first().and_then(|sizes| sizes.last()?.1.error()).unwrap_or_else(capacity::too_early);
+        let last_error =
+            || measured.first().and_then(|sizes| sizes.last()?.1.error()).unwrap_or_else(capacity::too_early);
         let error = probe::lab_error(history).or_else(|| history.iter().find_map(probe::unusable));
         let error = error.or_else(|| has_no_capacity.then(last_error));
         let mut doubts = doubts(measured.iter().flatten().map(|(it, found)| (*it, found)), &all);
@@ -88,13 +95,16 @@ impl ScaleQuestion {
         let sizes: Vec<_> = measured.chunk_by(|_, (next, _)| is_further_die(next)).collect();
         let mut points: Vec<_> = sizes.iter().map(|dies| self.point(dies, history)).collect();
         let ((base, base_found), base_capacity, base_size) = (measured.first()?, points[0].capacity, points[0].size);
-        for (point, dies) in points.iter_mut().zip(&sizes).filter(|(point, _)| point.capacity.and(base_capacity).is_some()) {
+        for (point, dies) in
+            points.iter_mut().zip(&sizes).filter(|(point, _)| point.capacity.and(base_capacity).is_some())
+        {
             let ideal = point.size / base_size;
             point.speedup = match (dies, sizes[0]) {
                 _ if ideal == 1.0 => Some(Interval::exactly(1.0)),
                 ([(deployment, found)], [_]) => {
                     let ratio;
-                    (ratio, point.capacity) = Paired::new(history, [base, deployment]).capacity([base_found, found], &self.search);
+                    (ratio, point.capacity) =
+                        Paired::new(history, [base, deployment]).capacity([base_found, found], &self.search);
                     Some(ratio).filter(|ratio| ratio.low > 0.0 || ratio.estimate.is_some())
                 }
                 _ => point.capacity?.interval.ratio_to(base_capacity?.interval),
@@ -106,7 +116,13 @@ impl ScaleQuestion {
         let whole = points.iter().zip(&plans).filter(|(_, plan)| plan.is_none_or(|plan| plan.shared.is_empty()));
         let fit = usl::of_points(whole.map(|(point, _)| point));
         let bend = knee::find(&points, &plans);
-        Some(ScalingCurve { slo: base_found.evidence.slo.clone(), points, fit_withheld: fit.clone().err(), fit: fit.ok(), bend })
+        Some(ScalingCurve {
+            slo: base_found.evidence.slo.clone(),
+            points,
+            fit_withheld: fit.clone().err(),
+            fit: fit.ok(),
+            bend,
+        })
     }
 
     /// `all` has one deployment of this size, or several dies.
@@ -168,28 +184,51 @@ fn of_quota(share: Share, (deployment, found): &Measured) -> Option<Share> {
     Some(Share::of(share.0 * cpus, quota.cpus().min(cpus)))
 }
 
-/// The last trial of a size at the utilisation at which all sizes are compared.
+/// The trials of a size at the utilisation at which all sizes are compared. Their figures are pooled, and the longest
+/// stands for them.
 fn steady(point: &ScalePoint, history: &[Trial]) -> Option<SteadyTrial> {
-    let is_steady = |it: &Trial| it.spec.purpose == TrialPurpose::Steady && it.spec.deployment == point.deployment && it.measurement().is_some();
-    let index = history.iter().rposition(is_steady)?;
-    let classes = history[index].measurement()?.classes.iter();
+    let is_steady = |it: &Trial| it.spec.purpose == TrialPurpose::Steady && it.spec.deployment == point.deployment;
+    let own = || {
+        history
+            .iter()
+            .zip(1..)
+            .filter(|(it, _)| is_steady(it))
+            .filter_map(|(it, number)| Some((it, it.measurement()?, number)))
+    };
+    let (longest, measured, number) = own().max_by_key(|(_, measured, _)| measured.duration)?;
+    let busy = own().filter_map(|(it, measured, _)| Some((it.utilisation()?.0, measured.duration.as_secs_f64())));
+    let busy =
+        busy.map(|(share, seconds)| (share * seconds, seconds)).reduce(|all, one| (all.0 + one.0, all.1 + one.1));
+    let pooled = |name: &str| {
+        let classes = own().flat_map(|(_, measured, _)| &measured.classes).filter(|class| class.name == name);
+        Tally::sum(classes.map(|class| &class.observed)).latency()
+    };
     Some(SteadyTrial {
         name: point.name.clone(),
         cores: point.cores,
-        trial: index + 1,
-        load: history[index].spec.load,
-        utilisation: history[index].utilisation(),
-        latency_ms: classes.map(|class| (class.name.clone(), (&class.observed.latency()).into())).collect(),
+        trial: number,
+        load: longest.spec.load,
+        utilisation: busy.map(|(busy, seconds)| Share::of(busy, seconds)),
+        latency_ms: measured.classes.iter().map(|class| (class.name.clone(), (&pooled(&class.name)).into())).collect(),
     })
 }
 
 /// The doubts about some sizes, one of each code, each saying where it holds.
-pub(crate) fn doubts<'a>(sizes: impl Iterator<Item = (&'a Deployment, &'a Found<'a>)>, history: &[&Trial]) -> Vec<Doubt> {
-    let own = |(deployment, found)| one_of_each_code([of_lab(&trials_of(history, deployment)), of_capacity(found)].concat()).into_iter().map(move |doubt| (deployment, doubt));
+pub(crate) fn doubts<'a>(
+    sizes: impl Iterator<Item = (&'a Deployment, &'a Found<'a>)>,
+    history: &[&Trial],
+) -> Vec<Doubt> {
+    let own = |(deployment, found)| {
+        one_of_each_code([of_lab(&trials_of(history, deployment)), of_capacity(found)].concat())
+            .into_iter()
+            .map(move |doubt| (deployment, doubt))
+    };
     let all: Vec<_> = sizes.flat_map(own).collect();
     let placed = |(deployment, doubt): &(&Deployment, Doubt)| {
         let also = all.iter().filter(|(other, same)| other != deployment && same.code == doubt.code);
-        let also = Vec::from_iter(std::collections::BTreeSet::from_iter(also.map(|(other, _)| *other)).iter().map(ToString::to_string));
+        let also = Vec::from_iter(
+            std::collections::BTreeSet::from_iter(also.map(|(other, _)| *other)).iter().map(ToString::to_string),
+        );
         let also = if also.is_empty() { String::new() } else { format!(" (and likewise with {})", also.join("; ")) };
         if deployment.is_default() { doubt.clone() } else { doubt.clone().prefixed(format!("With {deployment}{also}")) }
     };

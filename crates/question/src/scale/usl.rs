@@ -26,10 +26,11 @@ pub(super) fn of_points<'a>(points: impl Iterator<Item = &'a ScalePoint> + Clone
     let measured = |point: &ScalePoint| {
         // The machine's wandering moves all sizes alike, and is not in their speedups.
         let capacity = point.capacity?.interval;
-        let Interval { estimate, low, high } = point.speedup.filter(|it| it.high > Some(it.low)).map_or(Some(capacity), |speedup| {
-            let base = capacity.estimate? / speedup.estimate?;
-            Some(speedup.map(|speedup| base * speedup))
-        })?;
+        let Interval { estimate, low, high } =
+            point.speedup.filter(|it| it.high > Some(it.low)).map_or(Some(capacity), |speedup| {
+                let base = capacity.estimate? / speedup.estimate?;
+                Some(speedup.map(|speedup| base * speedup))
+            })?;
         let error = ((high? - low) / 2.0 / NORMAL_95).max(estimate? / 1e3);
         Some(CapacityPoint { size: point.size, capacity: estimate?, error }).filter(|_| error > 0.0)
     };

@@ -21,9 +21,12 @@ impl Question for SurveyQuestion {
         let plan = self.plan(history);
         let round = |stage| {
             let task = StageTask::new(self, &plan, stage, history, Vec::new()).ok()?;
-            let own = |spec: TrialSpec| if stage == SurveyStage::Capacity { self.deployment.clone() } else { spec.deployment };
+            let own = |spec: TrialSpec| {
+                if stage == SurveyStage::Capacity { self.deployment.clone() } else { spec.deployment }
+            };
             let round = task.question.next(&task.trials).into_iter();
-            let round: Vec<_> = round.map(|spec| TrialSpec { stage: Some(stage), deployment: own(spec.clone()), ..spec }).collect();
+            let round: Vec<_> =
+                round.map(|spec| TrialSpec { stage: Some(stage), deployment: own(spec.clone()), ..spec }).collect();
             (!round.is_empty()).then_some(round)
         };
         // A broken lab is no failure of a stage. The survey ends there, so that it can be resumed there.

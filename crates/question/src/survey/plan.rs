@@ -5,8 +5,8 @@ use corewise_model::results::host::HostCheckResult;
 use corewise_model::trial::{SurveyStage, Trial};
 use corewise_model::units::format_budget;
 
-use crate::tune::Case;
 use crate::CapacityQuestion;
+use crate::tune::Case;
 
 /// The share of the time budget for trials. The rest is for the overhead between them.
 const TRIAL_SHARE: f64 = 0.98;

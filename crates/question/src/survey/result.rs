@@ -18,7 +18,9 @@ pub fn build(survey: &SurveyQuestion, history: &[Trial]) -> CommandResult {
         let found = stage_result(survey, stage, StageTask::new(survey, &plan, stage, history, known.clone()), history);
         match &found.1.details {
             Some(ResultDetails::Capacity(found)) => known.push((survey.deployment.clone(), found.capacity)),
-            Some(ResultDetails::Scale(found)) => known.extend(found.points.iter().map(|it| (it.deployment.clone(), it.capacity))),
+            Some(ResultDetails::Scale(found)) => {
+                known.extend(found.points.iter().map(|it| (it.deployment.clone(), it.capacity)))
+            }
             _ => {}
         }
         found
@@ -69,7 +71,10 @@ fn stage_result(
             }
             match result.error.as_ref().filter(|error| error.code != ErrorCode::NoLoadMeetsSlo) {
                 _ if !task.question.next(&task.trials).is_empty() => (StageStatus::Unfinished, None),
-                Some(error) => (StageStatus::Failed, Some(failure(&error.message, own().rfind(|it| probe::unusable(it).is_some())))),
+                Some(error) => (
+                    StageStatus::Failed,
+                    Some(failure(&error.message, own().rfind(|it| probe::unusable(it).is_some()))),
+                ),
                 None => (StageStatus::Done, None),
             }
         }

@@ -3,8 +3,8 @@
 
 use std::borrow::Cow;
 
-use corewise_model::results::Capacity;
 use corewise_model::deployment::Deployment;
+use corewise_model::results::Capacity;
 use corewise_model::slo::SloSpec;
 use corewise_model::trial::{SurveyStage, Trial, TrialOutcome, TrialPurpose};
 use corewise_model::units::Span;
@@ -73,7 +73,9 @@ impl<'a> StageTask<'a> {
         let question: Box<dyn Question> = match stage {
             SurveyStage::Capacity => Box::new(search),
             SurveyStage::Scale => Box::new(ScaleQuestion { search, deployments, die: None }),
-            SurveyStage::Explain => Box::new(ExplainQuestion { search, deployments, passes: survey.passes.clone(), known: Some(known) }),
+            SurveyStage::Explain => {
+                Box::new(ExplainQuestion { search, deployments, passes: survey.passes.clone(), known: Some(known) })
+            }
             SurveyStage::Tune => Box::new(TuneQuestion { search, cases: vec![survey.case.clone()?], policy_key: None }),
         };
         Ok(Self { stage, question, budget, trials, numbers })

@@ -38,16 +38,17 @@ impl Question for TuneQuestion {
     fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
         let cases = self.progress(history);
         let of_phase = |phase, round: Vec<TrialSpec>| {
-            (!round.is_empty()).then(|| round.into_iter().map(|spec| TrialSpec { phase: Some(phase), ..spec }).collect())
+            (!round.is_empty())
+                .then(|| round.into_iter().map(|spec| TrialSpec { phase: Some(phase), ..spec }).collect())
         };
         let proceed = || {
             let last = &history.last()?.spec;
-            let (phase, state) = (last.phase?, cases.iter().find(|state| state.case.has(&last.deployment))?);
-            of_phase(phase, self.driver(state, phase, history).proceed())
+            let (phase, index) = (last.phase?, cases.iter().position(|state| state.case.has(&last.deployment))?);
+            of_phase(phase, self.driver(&cases, index, phase, history).proceed())
         };
         let usable = || cases.iter().enumerate().filter(|(_, state)| state.is_usable(&state.case.baseline));
         let screen = |(index, state): (usize, &CaseProgress)| {
-            let driver = self.driver(state, TunePhase::Screen, history);
+            let driver = self.driver(&cases, index, TunePhase::Screen, history);
             let is_open = state.trials(TunePhase::Effects).is_empty() && state.trials(TunePhase::Confirm).is_empty();
             let search = (is_open && state.case.has_a_choice()).then(|| self.screening(&cases, index, history))?;
             let (group, seconds) = search.next_group(driver.budget, driver.left())?;
@@ -57,20 +58,22 @@ impl Question for TuneQuestion {
             let is_open = self.cases.len() == 1 && state.trials(TunePhase::Confirm).is_empty();
             let winner = is_open.then(|| self.challenger(&cases, index, history))??;
             let others = state.case.changes(&winner).map(|(knob, _)| state.case.deployment_without(&winner, &knob.key));
-            let all: Vec<_> = [state.case.deployment(&winner)].into_iter().chain(others).filter(|it| state.is_usable(it)).collect();
-            let driver = self.driver(state, TunePhase::Effects, history);
+            let all: Vec<_> =
+                [state.case.deployment(&winner)].into_iter().chain(others).filter(|it| state.is_usable(it)).collect();
+            let driver = self.driver(&cases, index, TunePhase::Effects, history);
             // Effects are for information, so they never overrun their time.
             of_phase(TunePhase::Effects, (all.len() > 2 && driver.left() > 0.0).then(|| driver.start_next(&all))?)
         };
         let confirm = |(index, state): (usize, &CaseProgress)| {
             let rivals = self.rivals(&cases, index, history).into_iter().map(|combo| state.case.deployment(&combo));
             let all: Vec<_> = [state.case.baseline.clone()].into_iter().chain(rivals).collect();
-            of_phase(TunePhase::Confirm, self.driver(state, TunePhase::Confirm, history).start_next(&all))
+            of_phase(TunePhase::Confirm, self.driver(&cases, index, TunePhase::Confirm, history).start_next(&all))
         };
         if self.fatal_error(history).is_some() {
             return Vec::new();
         }
-        let start = || usable().find_map(screen).or_else(|| usable().find_map(effects)).or_else(|| usable().find_map(confirm));
+        let start =
+            || usable().find_map(screen).or_else(|| usable().find_map(effects)).or_else(|| usable().find_map(confirm));
         proceed().or_else(start).unwrap_or_default()
     }
 
@@ -92,15 +95,31 @@ impl TuneQuestion {
         probe::lab_error(history).or_else(of_baseline)
     }
 
-    fn driver<'a>(&self, state: &'a CaseProgress, phase: TunePhase, history: &[Trial]) -> Driver<'a> {
-        let (each, trials) = (self.search.budget.as_secs_f64() / self.cases.len() as f64, state.trials(phase));
-        let spent = |phase| seconds(&state.trials(phase)) - state.lost(phase);
+    fn driver<'a>(&self, cases: &'a [CaseProgress], index: usize, phase: TunePhase, history: &[Trial]) -> Driver<'a> {
+        let (state, whole) = (&cases[index], self.search.budget.as_secs_f64());
+        let (each, trials) = (whole / cases.len() as f64, state.trials(phase));
+        let spent = |cases: &[CaseProgress], phase| {
+            cases.iter().map(|it| seconds(&it.trials(phase)) - it.lost(phase)).sum::<f64>()
+        };
+        // The confirmations share what all that ran before them has left.
+        let left = || {
+            whole
+                - spent(cases, TunePhase::Screen)
+                - spent(cases, TunePhase::Effects)
+                - spent(&cases[..index], TunePhase::Confirm)
+        };
         let (focus, budget) = match phase {
             TunePhase::Screen if state.case.size() <= SMALL_CASE => (Focus::Screen, SCREEN_SHARES.0 * each),
             TunePhase::Screen => (Focus::Screen, SCREEN_SHARES.1 * each),
             TunePhase::Effects => (Focus::Compare(Metric::Capacity), EFFECTS_SHARE * each),
-            TunePhase::Confirm => (Focus::Compare(Metric::Capacity), each - spent(TunePhase::Screen) - spent(TunePhase::Effects)),
+            TunePhase::Confirm => (Focus::Compare(Metric::Capacity), left() / (cases.len() - index) as f64),
         };
-        Driver { search: &state.search, focus, history: trials, budget: budget + state.lost(phase), slos: self.slos(history) }
+        Driver {
+            search: &state.search,
+            focus,
+            history: trials,
+            budget: budget + state.lost(phase),
+            slos: self.slos(history),
+        }
     }
 }

@@ -6,7 +6,7 @@ use corewise_model::trial::{Trial, TrialPurpose, TunePhase};
 use super::TuneQuestion;
 use super::search::Search;
 use super::space::{Case, Combination, SMALL_CASE};
-use crate::driver::replicate::seconds;
+use crate::driver::replicate::{is_breakdown, seconds};
 use crate::{CapacityQuestion, probe};
 
 /// This many leaders may fail to run before the baseline is left without a challenger.
@@ -23,7 +23,27 @@ pub struct CaseProgress<'a> {
 
 /// Older runs have no phases, and confirmed in pairs.
 fn phase_of(trial: &Trial) -> TunePhase {
-    trial.spec.phase.unwrap_or(if trial.spec.purpose == TrialPurpose::Pair { TunePhase::Confirm } else { TunePhase::Screen })
+    trial.spec.phase.unwrap_or(if trial.spec.purpose == TrialPurpose::Pair {
+        TunePhase::Confirm
+    } else {
+        TunePhase::Screen
+    })
+}
+
+/// The trials in which a deployment did not start, or broke down for the second time before the baseline ever did. A
+/// breakdown ends the replicate of all that ran beside it.
+fn failures<'a>(all: &[&'a Trial], baseline: &Deployment) -> Vec<&'a Trial> {
+    let mut broken = Vec::new();
+    let has_failed = |trial: &&'a Trial| {
+        if probe::unusable(trial).is_some() {
+            return true;
+        } else if !is_breakdown(trial) {
+            return false;
+        }
+        broken.push(&trial.spec.deployment);
+        !broken.contains(&baseline) && broken.iter().filter(|it| ***it == trial.spec.deployment).count() == 2
+    };
+    all.iter().copied().filter(has_failed).collect()
 }
 
 impl<'a> CaseProgress<'a> {
@@ -45,7 +65,7 @@ impl TuneQuestion {
     pub(super) fn progress<'a>(&'a self, history: &'a [Trial]) -> Vec<CaseProgress<'a>> {
         let of_case = |case: &'a Case| {
             let all: Vec<_> = history.iter().filter(|trial| case.has(&trial.spec.deployment)).collect();
-            let failed = all.iter().copied().filter(|trial| probe::unusable(trial).is_some()).collect();
+            let failed = failures(&all, &case.baseline);
             CaseProgress { case, search: CapacityQuestion { scale: case.scale, ..self.search.clone() }, all, failed }
         };
         self.cases.iter().map(of_case).collect()
@@ -56,10 +76,17 @@ impl TuneQuestion {
         let (state, slos) = (&cases[index], self.search.resolve(history).unwrap_or_default());
         // A policy should not change deployments from one mix to the next without a gain.
         let last = index.checked_sub(1).filter(|_| self.policy_key.is_some());
-        let carried = last.and_then(|last| state.case.locate(&cases[last].case.settings(&self.challenger(cases, last, history)?)));
+        let carried = last
+            .and_then(|last| state.case.locate(&cases[last].case.settings(&self.challenger(cases, last, history)?)));
         let preferred = state.case.knobs.iter().map(|knob| knob.preferred).collect();
         let preferred = carried.map_or(preferred, |combo| combo.into_iter().map(Some).collect());
-        Search::new(state.case, preferred, &state.trials(TunePhase::Screen), &state.failed, (&state.search, slos.first()))
+        Search::new(
+            state.case,
+            preferred,
+            &state.trials(TunePhase::Screen),
+            &state.failed,
+            (&state.search, slos.first()),
+        )
     }
 
     /// The screening's choice. Only this one can win, so that the confirmation tests a single claim.
@@ -68,10 +95,18 @@ impl TuneQuestion {
         let search = self.screening(cases, index, history);
         let mut leaders = search.leaders(MAX_CHALLENGERS);
         // An older run's choice stands, whatever its screening would give now.
-        let mut older: Vec<_> = confirmed.iter().filter(|it| it.spec.phase.is_none()).rev().take(2 * SMALL_CASE as usize).filter_map(|it| state.case.combination(&it.spec.deployment)).collect();
+        let mut older: Vec<_> = confirmed
+            .iter()
+            .filter(|it| it.spec.phase.is_none())
+            .rev()
+            .take(2 * SMALL_CASE as usize)
+            .filter_map(|it| state.case.combination(&it.spec.deployment))
+            .collect();
         older.sort_by(|one, other| search.model.estimate(other).total_cmp(&search.model.estimate(one)));
         leaders.splice(..0, older);
-        leaders.into_iter().find(|combo| !state.case.is_baseline(combo) && state.is_usable(&state.case.deployment(combo)))
+        leaders
+            .into_iter()
+            .find(|combo| !state.case.is_baseline(combo) && state.is_usable(&state.case.deployment(combo)))
     }
 
     /// The combinations to measure against a case's baseline, its challenger first. A small case has all of them, and a

@@ -30,16 +30,21 @@ const MAX_CAPPED_SHARE: Share = Share(0.25);
 const NAMES: [&str; 2] = ["the baseline", "the search's choice"];
 
 pub(super) fn build(question: &TuneQuestion, history: &[Trial]) -> CommandResult {
-    let (cases, slo) = (question.progress(history), question.search.resolve(history).and_then(|slos| slos.into_iter().next()));
+    let (cases, slo) =
+        (question.progress(history), question.search.resolve(history).and_then(|slos| slos.into_iter().next()));
     let usable = (0..cases.len()).filter(|&index| cases[index].is_usable(&cases[index].case.baseline));
     let decide = |index| Some((&cases[index], decision(question, &cases, index, slo.as_ref()?, history)?));
     let decided: Vec<_> = usable.map(decide).collect::<Option<_>>().unwrap_or_default();
     let mut doubts: Vec<_> = decided.iter().flat_map(|(_, (_, doubts))| doubts.clone()).collect();
     let (states, decisions): (Vec<_>, Vec<_>) = decided.into_iter().map(|(state, (found, _))| (state, found)).unzip();
 
-    let failed: Vec<_> = cases.iter().flat_map(|state| &state.failed).map(|trial| (&trial.spec.deployment, failure(trial))).collect();
-    doubts.extend(failed.first().map(|(deployment, failure)| Doubt::candidates_skipped(failed.len(), deployment, failure)));
-    let skipped = failed.into_iter().map(|(it, failure)| SkippedDeployment { deployment: it.clone(), reason: failure.message });
+    let failed: Vec<_> =
+        cases.iter().flat_map(|state| &state.failed).map(|trial| (&trial.spec.deployment, failure(trial))).collect();
+    doubts.extend(
+        failed.first().map(|(deployment, failure)| Doubt::candidates_skipped(failed.len(), deployment, failure)),
+    );
+    let skipped =
+        failed.into_iter().map(|(it, failure)| SkippedDeployment { deployment: it.clone(), reason: failure.message });
     let found = slo.as_ref().zip(decisions.first()).map(|(slo, first)| TuneResult {
         slo: slo.clone(),
         decision: first.clone(),
@@ -61,8 +66,13 @@ pub(super) fn build(question: &TuneQuestion, history: &[Trial]) -> CommandResult
 
 fn failure(trial: &Trial) -> ServerFailure {
     match &trial.outcome {
-        TrialOutcome::FailedToStart(failure) | TrialOutcome::Crashed(failure) => failure.clone(),
-        _ => ServerFailure::new(probe::unusable(trial).map(|error| error.message).unwrap_or_default()),
+        TrialOutcome::FailedToStart(failure) | TrialOutcome::Crashed(failure) | TrialOutcome::Lost(failure) => {
+            failure.clone()
+        }
+        TrialOutcome::Measured(measured) => ServerFailure::new(
+            probe::unusable(trial)
+                .map_or_else(|| format!("every request failed: {}", measured.describe_errors()), |error| error.message),
+        ),
     }
 }
 
@@ -70,15 +80,28 @@ fn failure(trial: &Trial) -> ServerFailure {
 fn ratio(state: &CaseProgress, phase: TunePhase, both: [&Deployment; 2], slo: &Slo) -> Option<Interval> {
     let trials = state.trials(phase);
     let [base, other] = both.map(|deployment| Found::of(&trials, deployment, slo, &state.search));
-    let measured = || if both[0] == both[1] { Interval::exactly(1.0) } else { Paired::new(&trials, both).capacity([&base, &other], &state.search).0 };
+    let measured = || {
+        if both[0] == both[1] {
+            Interval::exactly(1.0)
+        } else {
+            Paired::new(&trials, both).capacity([&base, &other], &state.search).0
+        }
+    };
     base.model.and(other.model).map(|_| measured())
 }
 
 /// None until the baseline and the challenger have been measured in the confirmation.
-fn decision(question: &TuneQuestion, cases: &[CaseProgress], index: usize, slo: &Slo, history: &[Trial]) -> Option<(TuneCase, Vec<Doubt>)> {
+fn decision(
+    question: &TuneQuestion,
+    cases: &[CaseProgress],
+    index: usize,
+    slo: &Slo,
+    history: &[Trial],
+) -> Option<(TuneCase, Vec<Doubt>)> {
     let (state, case, trials) = (&cases[index], cases[index].case, cases[index].trials(TunePhase::Confirm));
     let (search, rivals) = (question.screening(cases, index, history), question.rivals(cases, index, history));
-    let base = Some(Found::of(&trials, &case.baseline, slo, &state.search)).filter(|base| !base.evidence.trials.is_empty())?;
+    let base =
+        Some(Found::of(&trials, &case.baseline, slo, &state.search)).filter(|base| !base.evidence.trials.is_empty())?;
     let baseline = MeasuredDeployment {
         settings: case.baseline_settings(),
         deployment: case.baseline.clone(),
@@ -87,22 +110,36 @@ fn decision(question: &TuneQuestion, cases: &[CaseProgress], index: usize, slo: 
     };
     let measure = |combo: &Combination| {
         let deployment = case.deployment(combo);
-        let (found, paired) = (Found::of(&trials, &deployment, slo, &state.search), Paired::new(&trials, [&case.baseline, &deployment]));
+        let (found, paired) =
+            (Found::of(&trials, &deployment, slo, &state.search), Paired::new(&trials, [&case.baseline, &deployment]));
         let (ratio, capacity) = paired.capacity([&base, &found], &state.search);
-        (paired.rounds() > 0).then(|| (MeasuredDeployment { settings: case.settings(combo), deployment, capacity, ratio }, (found, paired.rounds())))
+        (paired.rounds() > 0).then(|| {
+            (
+                MeasuredDeployment { settings: case.settings(combo), deployment, capacity, ratio },
+                (found, paired.rounds()),
+            )
+        })
     };
     let (mut others, found): (Vec<_>, Vec<_>) = rivals.iter().filter_map(measure).unzip();
-    let challenger = rivals.first().filter(|combo| others.first().is_some_and(|it| it.deployment == case.deployment(combo)));
-    let has_crashed = |of: &Deployment| trials.iter().any(|it| it.spec.deployment == *of && matches!(it.outcome, TrialOutcome::Crashed(_)));
-    let winner = challenger.filter(|_| others[0].ratio.low > 1.0 && (!has_crashed(&others[0].deployment) || has_crashed(&case.baseline)));
+    let challenger =
+        rivals.first().filter(|combo| others.first().is_some_and(|it| it.deployment == case.deployment(combo)));
+    let has_crashed = |of: &Deployment| {
+        trials.iter().any(|it| it.spec.deployment == *of && matches!(it.outcome, TrialOutcome::Crashed(_)))
+    };
+    let winner = challenger
+        .filter(|_| others[0].ratio.low > 1.0 && (!has_crashed(&others[0].deployment) || has_crashed(&case.baseline)));
     let best = if winner.is_some() { others.remove(0) } else { baseline.clone() };
 
     let values: Vec<_> = case.values.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let name = |role: &str| if values.is_empty() { role.to_owned() } else { format!("{role} with {}", values.join(", ")) };
+    let name =
+        |role: &str| if values.is_empty() { role.to_owned() } else { format!("{role} with {}", values.join(", ")) };
     let named = NAMES.map(name).into_iter().zip([&base].into_iter().chain(found.iter().map(|(found, _)| found)));
-    let tried: BTreeSet<_> = search.attempted.iter().chain(&rivals).cloned().chain(case.locate(&case.baseline_settings())).collect();
+    let tried: BTreeSet<_> =
+        search.attempted.iter().chain(&rivals).cloned().chain(case.locate(&case.baseline_settings())).collect();
     let at_range_end = winner.and_then(|winner| at_range_end(case, winner));
-    let at_end = at_range_end.as_ref().and_then(|key| Some(Doubt::best_at_range_end(key, best.settings.get(key)?.parse().ok()?)));
+    let at_end = at_range_end
+        .as_ref()
+        .and_then(|key| Some(Doubt::best_at_range_end(key, best.settings.get(key)?.parse().ok()?)));
     let capped = (search.capped > MAX_CAPPED_SHARE).then(|| Doubt::screened_at_generator_limit(search.capped));
     let unconfirmed = others.first().filter(|_| winner.is_none());
     let wide = unconfirmed.and_then(|other| compare::doubts::wide(other.ratio, 1.0, total_time(history).as_secs_f64()));
@@ -130,7 +167,13 @@ fn effects(state: &CaseProgress, winner: &Combination, gain: Interval, slo: &Slo
     let effect = |(knob, value): (&Knob, &String)| {
         let measured = || ratio(state, TunePhase::Effects, [&case.deployment_without(winner, &knob.key), &with], slo);
         let ratio = if case.changes(winner).count() == 1 { Some(gain) } else { measured() };
-        SettingEffect { key: knob.key.clone(), from: knob.baseline.clone(), to: value.clone(), ratio, of: EffectMetric::Capacity }
+        SettingEffect {
+            key: knob.key.clone(),
+            from: knob.baseline.clone(),
+            to: value.clone(),
+            ratio,
+            of: EffectMetric::Capacity,
+        }
     };
     case.changes(winner).map(effect).collect()
 }
@@ -171,7 +214,9 @@ fn policy(key: &str, cases: &[&CaseProgress], decisions: &[TuneCase], slo: &Slo)
         let mut all: Vec<_> = all.filter(|deployment| needed.contains(&plain(deployment))).collect();
         all.dedup();
         let trials = state.trials(TunePhase::Confirm);
-        let count = |class| trials.iter().filter_map(|it| it.measurement()).map(|it| it.observed(class).scheduled()).sum::<u64>();
+        let count = |class| {
+            trials.iter().filter_map(|it| it.measurement()).map(|it| it.observed(class).scheduled()).sum::<u64>()
+        };
         PolicyMix {
             value: found.case.get(key).cloned().unwrap_or_default(),
             dynamic_share: Share::of(count(Some(DYNAMIC_CLASS)) as f64, count(None) as f64),

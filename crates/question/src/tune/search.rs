@@ -24,6 +24,8 @@ use crate::estimate::sample::is_generator_saturated;
 const REPLICATES: (f64, f64) = (1.5, 80.0);
 /// The share of the time in which deployments are spread over the whole case. The rest goes to the leaders.
 const EXPLORATION_SHARE: f64 = 0.5;
+/// The screening overruns its time by at most this share, while some value has not been measured.
+const MAX_OVERRUN: f64 = 0.3;
 /// The leaders that share the rest of the time: at first, and at the end.
 const POOL: (f64, f64) = (12.0, 3.0);
 /// A result counts as at most this far below the best of its replicate, on a log scale. A very bad one would distort the
@@ -45,12 +47,19 @@ pub struct Search<'a> {
     pub capped: Share,
     /// The number of replicates so far, and the seconds that the last one took.
     replicates: (usize, f64),
+    has_slo: bool,
     seed: u64,
 }
 
 impl<'a> Search<'a> {
     /// `trials` are those of the screening, and `failed` those of any phase that showed a deployment not to run.
-    pub fn new(case: &'a Case, preferred: Vec<Option<usize>>, trials: &[&Trial], failed: &[&Trial], (search, slo): (&CapacityQuestion, Option<&Slo>)) -> Self {
+    pub fn new(
+        case: &'a Case,
+        preferred: Vec<Option<usize>>,
+        trials: &[&Trial],
+        failed: &[&Trial],
+        (search, slo): (&CapacityQuestion, Option<&Slo>),
+    ) -> Self {
         let (mut model, mut typical) = (EffectModel::new(case), None);
         for (Replicate(trials), slo) in replicates(trials).filter_map(|replicate| Some((replicate, slo?))) {
             // The machine's pauses hit at random, so only the steady causes of the capacity are ranked.
@@ -58,45 +67,77 @@ impl<'a> Search<'a> {
                 let evidence = Evidence::new(trials_of(trials, deployment), slo, search.scale);
                 let steady = evidence.estimator().map_or(evidence.throughput(), |estimator| estimator.point().steady);
                 // Among those that meet the SLO at no load, the faster is the nearer to meeting it.
-                let level = steady.min(2.0 * evidence.throughput().max(crate::driver::loads::heaviest(&evidence))).max(evidence.throughput() / 20.0);
+                let level = steady
+                    .min(2.0 * evidence.throughput().max(crate::driver::loads::heaviest(&evidence)))
+                    .max(evidence.throughput() / 20.0);
                 Some((case.combination(deployment)?, level.ln())).filter(|_| !evidence.trials.is_empty())
             };
             let deployments = BTreeSet::from_iter(trials.iter().map(|trial| &trial.spec.deployment));
             let mut readings: Vec<_> = deployments.into_iter().filter_map(reading).collect();
-            let Some(best) = readings.iter().map(|(_, log)| *log).filter(|log| log.is_finite()).reduce(f64::max) else { continue };
+            let Some(best) = readings.iter().map(|(_, log)| *log).filter(|log| log.is_finite()).reduce(f64::max) else {
+                continue;
+            };
             readings.iter_mut().for_each(|(_, log)| *log = log.max(best - MAX_LOG_LOSS) - *typical.get_or_insert(best));
             model.observe(&readings);
         }
         model.refit();
-        let combinations = |trials: &[&Trial]| trials.iter().filter_map(|trial| case.combination(&trial.spec.deployment)).collect();
-        let closed = trials.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Saturate).filter_map(|it| it.measurement());
-        let capped = Share::of(closed.clone().filter(|it| is_generator_saturated(it)).count() as f64, closed.count() as f64);
-        let last = replicates(trials).next_back().map_or(0.0, |last| seconds(last.0.iter().filter(|it| it.measurement().is_some())));
-        let (unusable, attempted, replicates) = (combinations(failed), combinations(trials), (replicates(trials).count(), last));
-        Self { case, preferred, model, unusable, attempted, capped, replicates, seed: search.seed }
+        let combinations =
+            |trials: &[&Trial]| trials.iter().filter_map(|trial| case.combination(&trial.spec.deployment)).collect();
+        let closed = trials
+            .iter()
+            .filter(|trial| trial.spec.purpose == TrialPurpose::Saturate)
+            .filter_map(|it| it.measurement());
+        let capped =
+            Share::of(closed.clone().filter(|it| is_generator_saturated(it)).count() as f64, closed.count() as f64);
+        let last = replicates(trials)
+            .next_back()
+            .map_or(0.0, |last| seconds(last.0.iter().filter(|it| it.measurement().is_some())));
+        let (unusable, attempted, replicates) =
+            (combinations(failed), combinations(trials), (replicates(trials).count(), last));
+        Self {
+            case,
+            preferred,
+            model,
+            unusable,
+            attempted,
+            capped,
+            replicates,
+            has_slo: slo.is_some(),
+            seed: search.seed,
+        }
     }
 
     /// The deployments of the next replicate and its seconds, given the screening's `budget` and what is `left` of it.
     pub fn next_group(&self, budget: f64, left: f64) -> Option<(Vec<Deployment>, f64)> {
         let ((count, last), case) = (self.replicates, self.case);
         // In a small case each is measured whatever the time, since only the screening's choice can win.
-        let is_owed = case.size() <= SMALL_CASE && case.points().any(|it| !self.attempted.contains(&it) && self.may_run(&it));
-        if count > 0 && !is_owed && left <= 0.7 * last {
+        let is_first_pass = case.size() <= SMALL_CASE && count as u64 <= case.size();
+        let is_owed = is_first_pass && case.points().any(|it| self.model.readings_of(&it) == 0 && self.may_run(&it));
+        let has_new_value = |combo: Combination| self.model.has_new_value(&combo) && self.may_run(&combo);
+        let is_uncovered = self.model.tried().next().is_some_and(|tried| case.neighbours(tried).any(has_new_value));
+        if count > 0 && !is_owed && left + if is_uncovered { MAX_OVERRUN * budget } else { 0.0 } <= 0.7 * last {
             return None;
         }
         let mut random = Pcg64Mcg::seed_from_u64(self.seed ^ count as u64);
-        // The leader is in every replicate, which links them. The first has the baseline, to resolve relative limits on.
-        let mut group = if count == 0 { vec![Case::start(&self.preferred)] } else { self.leaders(1) };
-        let known = Vec::from_iter(self.attempted.iter().chain(&self.unusable).chain(&group).cloned());
+        // The leader is in every replicate, which links them. The baseline runs until relative limits are resolved on it.
+        let is_start = count == 0 || !self.has_slo;
+        let mut group = if is_start { vec![Case::start(&self.preferred)] } else { self.leaders(1) };
+        let known = Vec::from_iter(self.model.tried().chain(&self.unusable).chain(&group).cloned());
         let spent = 1.0 - left / budget;
         let mut wanted = covering(known.clone(), &case.knobs, &mut random).split_off(known.len());
-        if case.size() <= (2 * REPLICATES.1 as u64).min((MAX_TOGETHER as f64 * EXPLORATION_SHARE * budget / last.max(1.0)) as u64).max(SMALL_CASE) {
+        if case.size()
+            <= (2 * REPLICATES.1 as u64)
+                .min((MAX_TOGETHER as f64 * EXPLORATION_SHARE * budget / last.max(1.0)) as u64)
+                .max(SMALL_CASE)
+        {
             wanted.extend(case.points().filter(|combo| !known.contains(combo)));
         } else if spent < EXPLORATION_SHARE {
             let values = Vec::from_iter(case.knobs.iter().map(|knob| Vec::from_iter(0..knob.values.len())));
-            wanted.extend(spread(known.clone(), known.len() + MAX_TOGETHER, &values, &mut random).split_off(known.len()));
+            wanted
+                .extend(spread(known.clone(), known.len() + MAX_TOGETHER, &values, &mut random).split_off(known.len()));
         }
-        let pool = (POOL.1 + (POOL.0 - POOL.1) * (1.0 - spent) / (1.0 - EXPLORATION_SHARE)).clamp(POOL.1, POOL.0) as usize + 1;
+        let pool =
+            (POOL.1 + (POOL.0 - POOL.1) * (1.0 - spent) / (1.0 - EXPLORATION_SHARE)).clamp(POOL.1, POOL.0) as usize + 1;
         let mut leaders = self.leaders(pool);
         leaders.extend(self.model.best_measured().into_iter().take(pool.div_ceil(6)));
         leaders.sort_by_cached_key(|combo| self.model.readings_of(combo));
@@ -105,9 +146,10 @@ impl<'a> Search<'a> {
                 group.push(combo);
             }
         }
-        let deployment = |combo: &Combination| if case.is_baseline(combo) { case.baseline.clone() } else { case.deployment(combo) };
+        let deployment =
+            |combo: &Combination| if case.is_baseline(combo) { case.baseline.clone() } else { case.deployment(combo) };
         let mut group: Vec<_> = group.iter().map(deployment).collect();
-        if count == 0 {
+        if is_start {
             group.retain(|deployment| *deployment != case.baseline);
             group.insert(0, case.baseline.clone());
         }
@@ -156,8 +198,11 @@ impl<'a> Search<'a> {
         leaders.retain(|combo| !self.model.has_new_value(combo));
         let ranked = |combo: &Combination| {
             let value = self.model.estimate(combo) - self.model.estimate(&leaders[0]);
-            let half_width =
-                if *combo == leaders[0] { 0.0 } else { student_t(self.model.degrees_of_freedom()) * self.model.error(combo, &leaders[0]) };
+            let half_width = if *combo == leaders[0] {
+                0.0
+            } else {
+                student_t(self.model.degrees_of_freedom()) * self.model.error(combo, &leaders[0])
+            };
             RankedDeployment {
                 settings: self.case.settings(combo),
                 ratio: exponential(MeanEstimate { value, half_width }),

@@ -40,7 +40,6 @@ impl Knob {
     fn is_baseline(&self, value: usize) -> bool {
         self.baseline.as_ref() == Some(&self.values[value])
     }
-
 }
 
 impl Case {
@@ -107,7 +106,10 @@ impl Case {
     pub(super) fn combination(&self, deployment: &Deployment) -> Option<Combination> {
         let place = |knob: &Knob| {
             let is_set = |value: &String| with_setting(deployment.clone(), &knob.key, value) == *deployment;
-            knob.values.iter().position(is_set).or_else(|| (0..knob.values.len()).find(|&value| knob.is_baseline(value)))
+            knob.values
+                .iter()
+                .position(is_set)
+                .or_else(|| (0..knob.values.len()).find(|&value| knob.is_baseline(value)))
         };
         self.knobs.iter().map(place).collect()
     }
