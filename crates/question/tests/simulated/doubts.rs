@@ -1,22 +1,25 @@
-//! Each doubt about a single trial fires when it should, and only then.
+//! Each doubt about a trial or a search fires when it should, and only then.
 
 use corewise_model::doubts::Doubt;
 use corewise_model::load::Load;
 use corewise_model::measurement::{HostSteal, Measurement, SendBlocker};
 use corewise_model::reading::Reading;
+use corewise_model::results::CommandResult;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Rate, Share, Span};
-use corewise_question::{Lab, LoadQuestion, Question, doubts_of};
+use corewise_question::{LoadQuestion, Question, doubts_of};
 
-use crate::lab::{Generator, SimulatedLab};
-use crate::server::{Pauses, Server};
+use crate::generator::Generator;
+use crate::lab::SimulatedLab;
+use crate::server::{Pauses, Server, Wander};
+use crate::{advised_budget, capacity, details, has_doubt, question};
 
 const SERVER: Server = Server::exponential(5000.0);
 const LIGHT: Load = Load::Rate(Rate(1000.0));
 
 fn trial(server: Server, generator: Generator, load: Load, seed: u64) -> Trial {
     let spec = TrialSpec::new(TrialPurpose::Given, load, Span::default(), Span::from_millis(3000), seed);
-    SimulatedLab::new(server, generator, seed).run(&spec).unwrap()
+    SimulatedLab::new(server, generator, seed).run_one(spec)
 }
 
 fn altered(alter: impl FnOnce(&mut Measurement)) -> Trial {
@@ -122,5 +125,63 @@ fn a_load_that_is_invalid_for_lack_of_connections_is_run_once_more() {
     let (valid, invalid) = (waited(0), waited(1));
     let question = LoadQuestion { spec: valid.spec.clone(), slos: vec!["errors<1%".parse().unwrap()] };
     let histories = [vec![valid], vec![invalid.clone()], vec![invalid; 2]];
-    assert_eq!(histories.map(|history| question.next(&history).is_some()), [false, true, false]);
+    assert_eq!(histories.map(|history| !question.next(&history).is_empty()), [false, true, false]);
+}
+
+fn search(server: Server, wander: Wander, slo: &str, seconds: f64, seed: u64) -> CommandResult {
+    SimulatedLab::new(server, Generator::PERFECT, seed).with(wander).ask(&question(slo, seconds, seed)).0
+}
+
+#[test]
+fn a_search_on_a_healthy_server_has_no_doubts() {
+    for seed in 0..5 {
+        assert_eq!(search(Server::exponential(1000.0), Wander::Never, "mean<10ms", 60.0, seed).doubts, [], "{seed}");
+    }
+}
+
+#[test]
+fn a_machine_whose_speed_wanders_is_blamed_and_no_budget_is_advised() {
+    let runs = (0..5).map(|seed| search(Server::steady(1000.0), Wander::TwoStates(0.6), "p99<20ms", 60.0, seed));
+    let runs: Vec<_> = runs.collect();
+    assert!(runs.iter().all(|run| !has_doubt(run, "wide_interval")));
+    assert!(runs.iter().filter(|run| has_doubt(run, "speed_wandered")).count() >= 3);
+}
+
+#[test]
+fn a_wide_interval_names_a_budget_that_narrows_it() {
+    for seed in 0..3 {
+        let run = |seconds| search(Server::exponential(30.0), Wander::Never, "p95<300ms", seconds, seed);
+        let short = run(30.0);
+        let budget = advised_budget(&short, "wide_interval");
+        assert!(!has_doubt(&short, "speed_wandered") && (60.0..=540.0).contains(&budget), "{seed}: {budget}");
+        let longer = run(budget);
+        assert!(!has_doubt(&longer, "wide_interval"), "{seed}: {:?} after {budget} s", capacity(&longer));
+    }
+}
+
+#[test]
+fn a_speed_that_never_settles() {
+    for seed in 0..3 {
+        let run =
+            |warm_up| search(Server { warm_up, ..Server::steady(1000.0) }, Wander::Never, "mean<20ms", 60.0, seed);
+        let (endless, brief) = (run(40_000.0), run(2000.0));
+        assert!(
+            has_doubt(&endless, "not_warmed_up") && details(&endless).warm_up_seconds.is_none(),
+            "{seed}: {:?}",
+            endless.doubts
+        );
+        assert!(!has_doubt(&brief, "not_warmed_up") && details(&brief).warm_up_seconds > Some(2.0), "{seed}");
+    }
+}
+
+#[test]
+fn a_stall_that_recurs_but_not_one_that_came_once() {
+    for seed in 0..3 {
+        let has_it = |pauses| {
+            let server = Server { pauses, ..Server::exponential(1000.0) };
+            has_doubt(&search(server, Wander::Never, "mean<10ms", 60.0, seed), "recurring_stall")
+        };
+        assert!(has_it(Pauses::Every { period: 5.0, length: 0.3 }), "{seed}");
+        assert!(!has_it(Pauses::Once { at: 20.0, length: 0.3 }), "{seed}");
+    }
 }

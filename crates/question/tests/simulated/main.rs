@@ -3,19 +3,20 @@
 
 mod accuracy;
 //mod compare;
-//mod doubts;
-//mod failures;
+mod doubts;
+mod failures;
 mod generator;
 mod lab;
-//mod scale;
+mod scale;
 mod server;
-//mod survey;
-//mod tune;
+mod survey;
+mod tune;
 
 use std::ops::Range;
 
 use corewise_model::load::{LoadScale, LoadUnit};
 use corewise_model::results::{Capacity, CapacityResult, CommandResult, Interval, ResultDetails};
+use corewise_model::trial::{Trial, TrialSpec};
 use corewise_model::units::Span;
 use corewise_question::CapacityQuestion;
 
@@ -51,12 +52,28 @@ fn rate<T>(what: &str, runs: &[T], holds: impl Fn(&T) -> bool) -> f64 {
     rate
 }
 
+/// Each round of a history, with the trials before it.
+fn rounds(history: &[Trial]) -> impl Iterator<Item = (&[Trial], Vec<TrialSpec>)> {
+    let key = |Trial { spec, .. }: &Trial| (spec.stage, spec.phase, spec.round, spec.seed);
+    history.chunk_by(move |one, next| key(one) == key(next)).scan(0, |done, round| {
+        *done += round.len();
+        Some((&history[..*done - round.len()], round.iter().map(|trial| trial.spec.clone()).collect()))
+    })
+}
+
 fn covers(interval: Interval, truth: f64) -> bool {
     interval.low <= truth && interval.high.is_none_or(|high| truth <= high)
 }
 
 fn has_doubt(result: &CommandResult, code: &str) -> bool {
     result.doubts.iter().any(|doubt| doubt.code.as_str() == code)
+}
+
+/// The seconds in the remedy of the doubt with this code.
+fn advised_budget(result: &CommandResult, code: &str) -> f64 {
+    let doubt = result.doubts.iter().find(|doubt| doubt.code.as_str() == code);
+    let named = doubt.and_then(|doubt| doubt.remedy.split([' ', ';', ',']).find_map(|word| word.parse::<Span>().ok()));
+    named.unwrap_or_else(|| panic!("no budget in {:?}", result.doubts)).as_secs_f64()
 }
 
 fn details(result: &CommandResult) -> &CapacityResult {

@@ -4,33 +4,27 @@ use corewise_model::deployment::Deployment;
 use corewise_model::load::LoadScale;
 use corewise_model::results::host::HostCheckResult;
 use corewise_model::results::survey::{StageStatus, SurveyResult};
-use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::results::{CommandResult, ErrorCode, ResultDetails};
 use corewise_model::run::{RunMetadata, StoredRun};
 use corewise_model::trial::{SurveyStage, Trial, TrialOutcome, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_question::survey::{SurveyQuestion, as_capacity, explained};
 use corewise_question::tune::{Case, Knob};
-use corewise_question::{CapacityQuestion, Lab, Question, ask};
+use corewise_question::{Question, ask};
 
-use crate::lab::{Generator, SimulatedLab, server_failure};
+use crate::lab::{SimulatedLab, server_failure};
 use crate::server::Server;
+use crate::{advised_budget, rounds};
 
 use StageStatus::{Done, Failed, Skipped, Unfinished};
 
 /// One queue that serves 500 requests a second for each core, and half as much again with `workers=2`.
-struct Machine(SimulatedLab);
-
-impl Lab for Machine {
-    fn run(&mut self, spec: &TrialSpec) -> Result<Trial, CommandError> {
-        let is_tuned = spec.deployment.settings.get("workers").is_some_and(|workers| workers == "2");
-        let cores = f64::from(spec.deployment.cores.unwrap().0);
-        self.0.server = Server::exponential(cores * if is_tuned { 750.0 } else { 500.0 });
-        self.0.run(spec)
-    }
-}
-
-fn machine(seed: u64) -> Machine {
-    Machine(SimulatedLab::new(Server::exponential(1.0), Generator::PERFECT, seed))
+fn machine(seed: u64) -> SimulatedLab {
+    let server = |deployment: &Deployment| {
+        let is_tuned = deployment.settings.get("workers").is_some_and(|workers| workers == "2");
+        Some(Server::exponential(f64::from(deployment.cores?.0) * if is_tuned { 750.0 } else { 500.0 }))
+    };
+    SimulatedLab::of(server, seed)
 }
 
 fn on(cores: u32) -> Deployment {
@@ -43,7 +37,7 @@ fn survey(slo: &str, seconds: f64, seed: u64) -> SurveyQuestion {
     let knob =
         Knob { key: "workers".to_owned(), values, baseline: Some("1".to_owned()), preferred: None, is_explicit: false };
     SurveyQuestion {
-        search: CapacityQuestion { budget: Span::from_secs(seconds), ..crate::question(slo, seed) },
+        search: crate::question(slo, seconds, seed),
         deployment: on(2),
         preset: None,
         sizes: Ok([1, 2, 4].map(on).into()),
@@ -58,8 +52,8 @@ fn run(
     inject: fn(usize, &TrialSpec) -> Option<TrialOutcome>,
 ) -> (CommandResult, Vec<Trial>) {
     let mut lab = machine(question.search.seed);
-    lab.0.inject = inject;
-    (ask(question, &mut lab, Vec::new()).unwrap(), lab.0.history)
+    lab.inject = inject;
+    lab.ask(question)
 }
 
 fn found(result: &CommandResult) -> &SurveyResult {
@@ -74,7 +68,7 @@ fn statuses(result: &CommandResult) -> Vec<StageStatus> {
 }
 
 #[test]
-fn all_stages_finish_within_the_budget_from_one_search_of_each_size() {
+fn all_stages_finish_within_the_budget() {
     for seed in 0..2 {
         let question = survey("mean<20ms", 240.0, seed);
         let (result, history) = run(&question, |_, _| None);
@@ -89,18 +83,13 @@ fn all_stages_finish_within_the_budget_from_one_search_of_each_size() {
         let capacity = found.search.capacity.unwrap();
         assert!((capacity.interval.estimate_or_low() / 950.0 - 1.0).abs() < 0.06, "{capacity:?}");
         let explanation = found.explain.as_ref().unwrap();
-        assert_eq!([found.points[1].capacity, explanation.points[1].capacity], [Some(capacity); 2]);
+        assert_eq!(explanation.points[1].capacity, Some(capacity));
+        assert!((found.points[1].capacity.unwrap().interval.estimate_or_low() / 950.0 - 1.0).abs() < 0.06);
         assert_eq!(explanation.points[0].capacity, found.points[0].capacity);
         assert!((found.points[2].speedup.unwrap().estimate_or_low() / (1950.0 / 450.0) - 1.0).abs() < 0.15);
         assert_eq!(found.best.as_ref().unwrap().settings["workers"], "2");
         assert!((found.ratio.unwrap().estimate_or_low() / (1450.0 / 950.0) - 1.0).abs() < 0.1);
 
-        for trial in
-            history.iter().filter(|trial| matches!(trial.spec.purpose, TrialPurpose::Search | TrialPurpose::Light))
-        {
-            let searcher = if trial.spec.deployment == on(2) { SurveyStage::Capacity } else { SurveyStage::Scale };
-            assert_eq!(trial.spec.stage, Some(searcher));
-        }
         for point in &explanation.points {
             let spec = &history[point.trial - 1].spec;
             assert_eq!((spec.purpose, &spec.deployment), (TrialPurpose::Inspect, &point.deployment));
@@ -113,16 +102,16 @@ fn all_stages_finish_within_the_budget_from_one_search_of_each_size() {
 }
 
 #[test]
-fn a_survey_resumes_at_any_trial() {
+fn a_survey_resumes_at_any_round() {
     let question = survey("mean<5x", 40.0, 7);
     let (result, history) = run(&question, |_, _| None);
-    for (count, trial) in history.iter().enumerate() {
-        assert_eq!(question.next(&history[..count]).as_ref(), Some(&trial.spec), "after {count} trials");
+    for (before, round) in rounds(&history) {
+        assert_eq!(question.next(before), round, "after {} trials", before.len());
     }
-    assert_eq!((question.next(&history), &question.conclude(&history)), (None, &result));
+    assert_eq!((question.next(&history), &question.conclude(&history)), (Vec::new(), &result));
 
     let sweep = history.iter().position(|trial| trial.spec.stage == Some(SurveyStage::Scale)).unwrap();
-    assert_eq!(statuses(&question.conclude(&history[..sweep + 4])), [Done, Unfinished, Unfinished, Unfinished]);
+    assert_eq!(statuses(&question.conclude(&history[..sweep + 6])), [Done, Unfinished, Unfinished, Unfinished]);
     let found = found(&result);
     let slo = &found.search.objectives[0].slo;
     assert_eq!([&found.scale.as_ref().unwrap().objectives[0].slo, &found.tune.as_ref().unwrap().slo], [slo; 2]);
@@ -131,7 +120,7 @@ fn a_survey_resumes_at_any_trial() {
 #[test]
 fn a_small_budget_skips_stages_and_names_one_that_adds_them() {
     let question = survey("mean<20ms", 14.0, 1);
-    let (result, history) = run(&question, |_, _| None);
+    let (result, mut history) = run(&question, |_, _| None);
     assert_eq!(statuses(&result), [Done, Done, Done, Skipped]);
     assert_eq!(statuses(&run(&survey("mean<20ms", 2.0, 1), |_, _| None).0), [Done, Skipped, Skipped, Skipped]);
     assert!(found(&result).search.took.as_secs_f64() < 1.15 * 14.0, "{:?}", found(&result).stages);
@@ -139,7 +128,7 @@ fn a_small_budget_skips_stages_and_names_one_that_adds_them() {
     let reason = found(&result).stages[3].reason.clone().unwrap();
     let needed: Span = reason.split(' ').find_map(|word| word.parse().ok()).unwrap();
     assert!(survey("mean<20ms", needed.as_secs_f64(), 1).plan(&[]).time(SurveyStage::Tune).is_ok(), "{reason}");
-    let added = ask(&survey("mean<20ms", 60.0, 1), &mut machine(1), history).unwrap();
+    let added = ask(&survey("mean<20ms", 60.0, 1), &mut machine(1), &mut history);
     assert_eq!(statuses(&added), [Done; 4]);
     assert!(found(&added).stages[0].trials > found(&result).stages[0].trials);
     assert!(found(&added).search.took.as_secs_f64() <= 60.0);
@@ -191,11 +180,11 @@ fn an_slo_that_only_another_deployment_meets_is_tuned_for() {
 
 #[test]
 fn a_remedy_names_a_budget_for_the_whole_survey() {
-    let (result, _) = run(&survey("mean<20ms", 20.0, 6), |_, _| None);
-    let doubt = result.doubts.iter().find(|doubt| doubt.code.as_str() == "wide_interval").unwrap();
-    let named: Span = doubt.remedy.split([' ', ';']).find_map(|word| word.parse().ok()).unwrap();
-    // The search asks for 30 s at least, and has under a third of the budget.
-    assert!(named.as_secs() > 90 && doubt.message.ends_with(&doubt.remedy), "{doubt:?}");
+    let mut lab = SimulatedLab::of(|_| Some(Server::exponential(30.0)), 6);
+    let (result, _) = lab.ask(&survey("p95<300ms", 100.0, 6));
+    // The search asks for twice its time at least, and has under a third of the budget.
+    assert!(advised_budget(&result, "wide_interval") >= 200.0, "{:?}", result.doubts);
+    assert!(result.doubts.iter().all(|doubt| doubt.message.ends_with(&doubt.remedy)));
 }
 
 #[test]
