@@ -20,8 +20,6 @@ use crate::{covers, has_doubt, rate, rounds, seeds, users};
 /// The first value of each is the baseline's. They make 540 deployments.
 const KNOBS: &str = "workers=2,1,4 pin=off,domain,core irq=off,on replicas=1,direct,indirect \
                       children=150,300,500,750,1000 sendfile=on,off";
-/// 108 deployments.
-const FEWER_KNOBS: &str = "workers=2,1,4 pin=off,domain,core irq=off,on replicas=1,direct,indirect sendfile=on,off";
 const MIX: &str = "workload.replaced";
 
 fn case(knobs: &str) -> Case {
@@ -101,12 +99,12 @@ fn best(result: &CommandResult) -> &Deployment {
     &details(result).decision.best.deployment
 }
 
-fn finds_the_best(knobs: &str, replaced: f64, replicas: &str) {
-    let (space, capacity) = (case(knobs), |deployment: &Deployment| capacity(published(deployment, replaced)));
+fn finds_the_best(replaced: f64, replicas: &str) {
+    let (space, capacity) = (case(KNOBS), |deployment: &Deployment| capacity(published(deployment, replaced)));
     let highest = space.points().map(|point| capacity(&space.deployment(&point))).fold(0.0, f64::max);
     // A full capacity search of each deployment would take the default minute.
     let tenth = space.size() * 60 / 10;
-    let run = |seed| tuned(&question(knobs, tenth - 60, seed), move |it| Some(published(it, replaced)));
+    let run = |seed| tuned(&question(KNOBS, tenth - 60, seed), move |it| Some(published(it, replaced)));
     let runs: Vec<_> = seeds(1).map(run).collect();
     assert!(runs.iter().all(|run| details(run).took.as_secs() < tenth));
     assert!(rate("within 2%", &runs, |run| capacity(best(run)) >= 0.98 * highest) >= 0.9);
@@ -125,12 +123,12 @@ fn finds_the_best(knobs: &str, replaced: f64, replicas: &str) {
 
 #[test]
 fn static_files_get_replicas() {
-    finds_the_best(FEWER_KNOBS, 1.0, "direct");
+    finds_the_best(1.0, "direct");
 }
 
 #[test]
 fn dynamic_pages_get_one_instance() {
-    finds_the_best(KNOBS, 0.0, "");
+    finds_the_best(0.0, "");
 }
 
 #[test]
