@@ -113,7 +113,7 @@ pub fn different_responses(sides: &Sides, size_counts: bool) -> Option<String> {
         })
     };
     // Each side's mix of requests is drawn at random.
-    let is_gross = |difference: f64, count: f64| difference > MIN_DIFFERENT_SHARE + 1.5 / count.sqrt();
+    let is_gross = |difference: f64, count: f64| count > 0.0 && difference > MIN_DIFFERENT_SHARE + 1.5 / count.sqrt();
 
     // Failures are judged by the SLO, since overload causes them too.
     let [(base, base_count), (own, count)] = shares(&|it| {

@@ -49,7 +49,7 @@ impl GateRule {
             Some((Gate { max_regression: tolerance, metric: self.metric, result: judge(worst) }, worst))
         });
         let meets_no_load = |it: &Checked| it.candidate.ratio.is_some() && it.candidate.side.capacity.is_none();
-        let is_unmet = self.metric == Metric::Capacity && found.baseline.capacity.is_none() && checked.iter().all(meets_no_load);
+        let is_unmet = self.metric == Metric::Capacity && checked.iter().all(|it| it.at_best != GateResult::Regression) && found.baseline.capacity.is_none() && checked.iter().all(meets_no_load);
         let unmet = is_unmet.then(|| ErrorCode::NoLoadMeetsSlo.with_message(format!("no load was found to meet {} on any of the deployments", found.slo)));
         let (gate, error) = (worst.map(|(gate, _)| gate), unmet.or_else(|| worst.and_then(|(gate, worst)| gate_error(gate, worst))));
         let doubts = one_of_each_code(checked.iter().filter_map(|it| it.doubt.clone()).chain(doubts));
