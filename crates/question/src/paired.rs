@@ -12,7 +12,7 @@ use crate::driver::replicate::{Replicate, replicates, trials_of};
 use crate::estimate::resample::{Draw, Resampled, TIME_BLOCKS};
 use crate::estimate::sample::{is_evidence, is_server_limited};
 use crate::estimate::speed::slope;
-use crate::estimate::{Evidence, ramp};
+use crate::estimate::{Estimator, Evidence, ramp};
 
 /// With at least this many starts, they are the blocks that give the intervals. With fewer, stretches of time are.
 pub const MIN_STARTS: usize = 4;
@@ -23,6 +23,11 @@ const DIFFERENCE_COUNTS: (f64, f64) = (0.85, 1.3);
 const MIN_DIFFERENCE: f64 = 0.03;
 /// A side's excess counts for at most this factor in a ratio, so that a resample without a capacity stays finite.
 const MAX_EXCESS_FACTOR: f64 = 20.0;
+/// The effect of the SLO's limits on the capacity is measured over at least this range of them, on a log scale.
+const MIN_SPAN: f64 = 0.67;
+/// Bounds that keep a ratio finite: on that effect, and on the log of the ratio of two sides' latencies.
+const MAX_SENSITIVITY: f64 = 5.0;
+const MAX_LATENCY_GAIN: f64 = 7.0;
 
 /// The trials of a baseline, and then of another deployment.
 pub struct Paired<'a> {
@@ -80,7 +85,7 @@ impl<'a> Paired<'a> {
         }
         let evidence = self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
         let [Some(base), Some(other)] = evidence.each_ref().map(Evidence::estimator) else { return quotient(over, under) };
-        let scaling = found.iter().all(|found| found.is_saturable()).then(|| self.scaling(found[0])).flatten();
+        let scaling = found.iter().all(|found| found.is_saturable()).then(|| self.scaling(found[0], &evidence[0])).flatten();
         let ratios = Resampled::of(self.blocks, |draw| {
             let [base, other] = [&base, &other].map(|estimator| estimator.limit(draw));
             let [kept_by_base, kept] = [base, other].map(|it| (it.full / it.steady).max(1.0 / MAX_EXCESS_FACTOR));
@@ -101,7 +106,7 @@ impl<'a> Paired<'a> {
     }
 
     /// None unless the two took turns both saturated and under open loads.
-    fn scaling(&self, base: &Found) -> Option<Scaling> {
+    fn scaling<'e>(&self, base: &Found, evidence: &'e Evidence) -> Option<Scaling<'e>> {
         let [under, over] = &self.sides;
         let partner = |trial: &Trial| over.iter().find(|(other, _)| trial.spec.turn.is_some() && other.spec.round == trial.spec.round);
         let pairs = || under.iter().filter_map(|&(trial, block)| Some((block, [trial, partner(trial)?.0])));
@@ -119,7 +124,12 @@ impl<'a> Paired<'a> {
         let centres = [centre(0), centre(1)];
         let steepness = slope(open.iter().flat_map(|(_, both)| [0, 1].map(|side| (both[side].0 - centres[side], both[side].1)))).max(0.0);
         let rounds = open.iter().map(|&(block, [one, other])| (block, other.1 - one.1 - steepness * (other.0 - one.0))).collect();
-        Some(Scaling { sensitivity: base.evidence.sensitivity()?, steepness, rounds, closed }).filter(|it| it.closed.len() > 1 && it.rounds.len() > 1)
+        let pairs = Some(Pairs { steepness, rounds, closed }).filter(|it| it.closed.len() > 1 && it.rounds.len() > 1)?;
+        // The other side meets the SLO where the baseline would meet one whose limits are longer by its gain in latency.
+        let gain = Some(-pairs.logs(&Draw::plain(self.blocks)).1).filter(|gain| gain.abs() < MAX_LATENCY_GAIN)?;
+        let span = gain.abs().max(MIN_SPAN);
+        let [tight, loose] = [-span, span].map(|end| evidence.estimator_at(((gain + end) / 2.0).exp()));
+        Some(Scaling { pairs, span, ends: [tight?, loose?] })
     }
 
     /// Each side's measurements of one kind, with their blocks.
@@ -166,9 +176,14 @@ impl<'a> Paired<'a> {
 /// The ratio of two capacities if the servers' queues have the same shape at the same utilisation. It is the ratio of their
 /// throughputs, corrected by that of their mean latencies at equal utilisation. Both come from single rounds, in which the
 /// two met the same arrivals and the same speed of the machine, so it is far more precise than two estimates of a tail.
-struct Scaling {
-    /// See [`Evidence::sensitivity`].
-    sensitivity: f64,
+struct Scaling<'a> {
+    pairs: Pairs,
+    /// The baseline's estimators for a tighter and a looser SLO, and the log of the factor between their limits.
+    ends: [Estimator<'a>; 2],
+    span: f64,
+}
+
+struct Pairs {
     /// The percentage by which the mean latency grows for each percent of load.
     steepness: f64,
     /// Each round's block, and the log of its ratio of mean latencies at equal loads.
@@ -177,14 +192,24 @@ struct Scaling {
     closed: Vec<(usize, f64)>,
 }
 
-impl Scaling {
-    fn ratio(&self, draw: &Draw) -> f64 {
+impl Pairs {
+    /// The logs of the ratio of throughputs, and of that of mean latencies at equal utilisation.
+    fn logs(&self, draw: &Draw) -> (f64, f64) {
         let mean = |logs: &[(usize, f64)]| {
             let sum = |term: fn(f64) -> f64| logs.iter().map(|&(block, log)| draw.weights[block] * term(log)).sum::<f64>();
             sum(|log| log) / sum(|_| 1.0)
         };
         let throughput = mean(&self.closed);
-        (throughput - self.sensitivity * (mean(&self.rounds) + self.steepness * throughput)).exp()
+        (throughput, mean(&self.rounds) + self.steepness * throughput)
+    }
+}
+
+impl Scaling<'_> {
+    fn ratio(&self, draw: &Draw) -> f64 {
+        let ([tight, loose], (throughput, latency)) = (self.ends.each_ref().map(|end| end.limit(draw).steady), self.pairs.logs(draw));
+        // The percentage by which the capacity grows for each percent that the SLO's limits are raised.
+        let sensitivity = ((loose / tight).ln() / self.span).clamp(0.0, MAX_SENSITIVITY);
+        (throughput - sensitivity * latency).exp()
     }
 }
 

@@ -10,6 +10,8 @@ use crate::estimate::{Estimator, Evidence};
 
 /// An estimate may lie this factor from a load that the trials show to be at the server's limit.
 const REACH: f64 = 1.3;
+/// The server's true throughput may be this factor over the highest that a trial had.
+const THROUGHPUT_MARGIN: f64 = 1.1;
 /// This many invalid trials above every valid one are not chance.
 const PERSISTENT_TRIALS: usize = 3;
 
@@ -32,7 +34,10 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     };
     // One user forms no queue that the trials could have missed.
     let low = model.low.min(passed).max(f64::from(search.scale.unit == LoadUnit::Users));
-    let interval = if is_bounded { Interval { low, ..model } } else { Interval { estimate: None, low, high: None } };
+    // No rate is carried that is beyond what the server completed at its fastest with its CPUs full. Users just wait longer.
+    let fastest = evidence.trials.iter().any(is_full).then(|| evidence.throughput().max(estimate) * THROUGHPUT_MARGIN);
+    let high = model.high.map(|high| fastest.filter(|_| search.scale.unit != LoadUnit::Users).map_or(high, |most| high.min(most)));
+    let interval = if is_bounded { Interval { low, high, ..model } } else { Interval { estimate: None, low, high: None } };
     let capacity = Capacity::new(interval, search.scale.unit, limited_by);
     let level = Some(capacity.interval.estimate_or_low()).filter(|&level| level > 0.0)?;
     Some(capacity.with_traffic(estimator.request_rate(level), search.scale.think_time))

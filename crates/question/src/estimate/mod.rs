@@ -81,16 +81,13 @@ impl<'a> Evidence<'a> {
         Unseen { wander, departures: self.samples.iter().map(Sample::departures).sum() }
     }
 
-    /// The percentage by which the capacity grows for each percent that the SLO's limits on latency are raised.
-    pub fn sensitivity(&self) -> Option<f64> {
-        let capacity = |times: f64| {
-            let scaled = |(index, clause): (usize, &Clause)| match clause.condition {
-                SloCondition::Latency(statistic, limit) => (index, SloCondition::Latency(statistic, Span(limit.mul_f64(times)))),
-                errors => (index, errors),
-            };
-            Some(self.estimator_of(self.slo.clauses.iter().enumerate().map(scaled).collect())?.point().steady)
+    /// An estimator for the SLO with its limits on latency multiplied by `times`.
+    pub fn estimator_at(&self, times: f64) -> Option<Estimator<'_>> {
+        let scaled = |(index, clause): (usize, &Clause)| match clause.condition {
+            SloCondition::Latency(statistic, limit) => (index, SloCondition::Latency(statistic, Span(limit.mul_f64(times)))),
+            errors => (index, errors),
         };
-        Some((capacity(1.4)? / capacity(1.0 / 1.4)?).ln() / (2.0 * 1.4_f64.ln())).filter(|slope| slope.is_finite()).map(|slope| slope.max(0.0))
+        self.estimator_of(self.slo.clauses.iter().enumerate().map(scaled).collect())
     }
 
     /// None until a trial under an open load has been valid.

@@ -101,10 +101,6 @@ impl Kind {
             let (result, history) = lab.ask(&question);
             let loads = history.iter().filter_map(|trial| trial.spec.load.level());
             assert!(loads.into_iter().all(|(level, _)| level <= self.generator.max_rate));
-            if std::env::var("TRACE").is_ok() {
-                for t in &history { if let Some(m) = t.measurement() { let slo = &details(&result).objectives[0].slo; println!("{:8} {:>22} {:.2}s took {:.2} used {:.2} {} ach {:.0}", t.spec.purpose, t.spec.load.to_string(), t.spec.duration.as_secs_f64(), t.took.as_secs_f64(), slo.clauses[0].condition.budget_used(&m.observed(None)), t.verdict(slo), m.achieved().0); } }
-            }
-            if std::env::var("EACH").is_ok() { println!("{seed} {:.1?} warm {:.1?} {:?}", details(&result).capacity.map(|it| it.interval), details(&result).warm_up_seconds, result.error); }
             result
         };
         let runs = Runs { results: seeds(count).map(result).collect(), truth: self.truth };

@@ -1,30 +1,244 @@
-//! Tests `compare` on a queue that takes time to fill, which the analytic lab cannot model.
+//! How often `compare` is right, and what it says where it cannot know.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::ResultDetails;
-use corewise_question::ask;
-use corewise_question::compare::CompareQuestion;
+use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
+use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
+use corewise_model::units::{Rate, Span};
+use corewise_question::compare::{CompareQuestion, GateRule};
+use corewise_question::{CapacityQuestion, Question, ask};
 
-use crate::lab::{Generator, SimulatedLab};
-use crate::server::Server;
-use crate::{capacity_question, seeds};
+use crate::generator::Generator;
+use crate::lab::SimulatedLab;
+use crate::server::{Pauses, Server, Service, Wander};
+use crate::{covers, has_doubt, rate, seeds, users};
+
+/// Its starts differ by 1% in speed. It carries 500 - ln(100) / 0.05 requests a second within the SLO.
+const USUAL: Server = Server { luck: 0.01, ..Server::exponential(500.0) };
+/// Nearly constant service times, as a real application has, with pauses that hit at random.
+const REAL: Server =
+    Server { luck: 0.01, pauses: Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.08 }, ..Server::steady(500.0) };
+const TWO_SPEEDS: Wander = Wander::TwoStates(0.6);
+
+fn capacity_of(server: Server) -> f64 {
+    server.rate - 100_f64.ln() / (0.05 - server.delay)
+}
+
+fn question(seed: u64) -> CompareQuestion {
+    let named = |index: usize| (format!("server {index}"), Deployment { candidate: Some(index), ..Default::default() });
+    CompareQuestion { search: crate::question("p99<50ms", 60.0, seed), baseline: named(0), candidates: vec![named(1)], gate: GateRule::default() }
+}
+
+fn gated(metric: Metric, seed: u64) -> CompareQuestion {
+    CompareQuestion { gate: GateRule { max_regression: "5%".parse().ok(), metric, allows_size_change: false }, ..question(seed) }
+}
+
+fn lab(servers: [Server; 2], seed: u64) -> SimulatedLab {
+    SimulatedLab::of(move |deployment| servers.get(deployment.candidate?).copied(), seed)
+}
+
+fn gate(servers: [Server; 2], seed: u64) -> CommandResult {
+    lab(servers, seed).with(TWO_SPEEDS).ask(&gated(Metric::Capacity, seed)).0
+}
+
+fn details(result: &CommandResult) -> &CompareResult {
+    let Some(ResultDetails::Compare(found)) = &result.details else { panic!("no details in {result:?}") };
+    found
+}
+
+fn candidate(result: &CommandResult) -> &CandidateResult {
+    &details(result).candidates[0]
+}
+
+fn ratio(result: &CommandResult) -> Interval {
+    candidate(result).ratio.unwrap()
+}
+
+fn code(result: &CommandResult) -> Option<ErrorCode> {
+    result.error.as_ref().map(|error| error.code)
+}
 
 #[test]
-fn short_readings_claim_no_rate_that_the_server_never_delivered() {
-    // At a constant service time, the share of waits over t is about e^(-2 t (rate - load)).
-    let (rate, truth) = (940.0, 940.0 - 100.0_f64.ln() / 2.0 / 0.05);
-    for seed in seeds(20) {
-        let named = |index| (String::new(), Deployment { candidate: Some(index), ..Deployment::default() });
-        let search = capacity_question("p99<50ms", 20, seed);
-        let question = CompareQuestion { search, baseline: named(0), candidates: vec![named(1)], max_regression: None };
-        let mut lab = SimulatedLab::new(Server::steady(rate), Generator::PERFECT, seed);
-        let Some(ResultDetails::Compare(found)) = ask(&question, &mut lab, Vec::new()).unwrap().details else {
-            panic!()
-        };
-        let interval = found.baseline.capacity.unwrap().interval;
-        assert!(
-            interval.estimate_or_low() < 1.01 * rate && (0.7 * truth..truth).contains(&interval.low),
-            "{seed}: {interval:?}"
-        );
+fn the_intervals_cover_the_ratios_of_capacity_throughput_and_cpu_time() {
+    let mut covered = Vec::new();
+    for (name, other, truth) in [
+        ("the same", USUAL, 1.0),
+        ("10% slower", Server { rate: 450.0, ..USUAL }, capacity_of(Server { rate: 450.0, ..USUAL }) / capacity_of(USUAL)),
+        ("as fast, 20 ms further away", Server { delay: 0.02, ..USUAL }, capacity_of(Server { delay: 0.02, ..USUAL }) / capacity_of(USUAL)),
+        ("as fast, but limited to half of that", Server { rate_limit: 250.0, ..USUAL }, 208.0 / capacity_of(USUAL)),
+        ("twice as fast", Server { rate: 1000.0, ..USUAL }, capacity_of(Server { rate: 1000.0, ..USUAL }) / capacity_of(USUAL)),
+    ] {
+        let runs: Vec<_> = seeds(10).map(|seed| lab([USUAL, other], seed).ask(&question(seed)).0).collect();
+        println!("{:.3?} {truth:.3}", Vec::from_iter(runs.iter().take(4).map(ratio)));
+        covered.push(rate(&format!("{name}, covered"), &runs, |run| covers(ratio(run), truth)));
+        let speed = other.rate / USUAL.rate;
+        covered.push(rate(&format!("{name}, CPU time covered"), &runs, |run| covers(candidate(run).cpu_ratio.unwrap(), 1.0 / speed)));
+        if other.delay == 0.0 && other.rate_limit.is_infinite() {
+            covered.push(rate(&format!("{name}, throughput covered"), &runs, |run| covers(candidate(run).throughput_ratio.unwrap(), speed)));
+        }
     }
+    assert!(covered.iter().all(|&share| share >= 0.7) && covered.iter().sum::<f64>() >= 0.9 * covered.len() as f64);
+}
+
+#[test]
+fn on_a_machine_with_two_speeds_the_gate_fails_a_loss_and_passes_no_change() {
+    let same: Vec<_> = seeds(20).map(|seed| gate([REAL; 2], seed)).collect();
+    let slower: Vec<_> = seeds(20).map(|seed| gate([REAL, Server { rate: 500.0 / 1.1, ..REAL }], seed)).collect();
+    for run in same.iter().filter(|run| run.error.is_some()).chain(slower.iter().filter(|run| code(run) != Some(ErrorCode::Regression))) { println!("{:.3?} {:?}", ratio(run), run.error); }
+    assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.85);
+    assert_eq!(rate("no change, failed", &same, |run| code(run) == Some(ErrorCode::Regression)), 0.0);
+    assert!(rate("10% slower, failed", &slower, |run| code(run) == Some(ErrorCode::Regression)) >= 0.85);
+    assert_eq!(rate("10% slower, passed", &slower, |run| run.error.is_none()), 0.0);
+}
+
+#[test]
+fn a_candidate_at_the_gates_limit_is_undecided_and_gets_a_budget_if_that_would_help() {
+    let at_limit = |seed| {
+        let search = CapacityQuestion { budget: Span::from_secs(20.0), ..question(seed).search };
+        lab([USUAL, Server { rate: 479.6, ..USUAL }], seed).ask(&CompareQuestion { search, ..gated(Metric::Capacity, seed) }).0
+    };
+    let runs: Vec<_> = seeds(20).map(at_limit).collect();
+    assert!(rate("at the limit, undecided", &runs, |run| code(run) == Some(ErrorCode::Undecided) && has_doubt(run, "wide_ratio")) >= 0.8);
+}
+
+#[test]
+fn a_clear_gate_ends_early() {
+    for (rate, expected) in [(800.0, None), (250.0, Some(ErrorCode::Regression))] {
+        let (result, history) = lab([REAL, Server { rate, ..REAL }], 1).ask(&gated(Metric::Capacity, 1));
+        assert!(code(&result) == expected && details(&result).ended_early, "{result:?}");
+        assert!(history.iter().map(|trial| trial.took.as_secs_f64()).sum::<f64>() < 40.0);
+    }
+}
+
+#[test]
+fn a_faster_candidate_that_is_broken_never_passes() {
+    let faster = Server { rate: 700.0, ..REAL };
+    for (broken, words) in [
+        (Server { crash: Some((700, 3)), ..faster }, "crashed under"),
+        (Server { failures: 0.02, ..faster }, "of its requests, and the baseline 0%"),
+        (Server { pauses: Pauses::Every { period: 3.0, length: 0.5 }, ..faster }, "which alone breaks p99<50ms"),
+        (Server { delay: 0.06, ..faster }, "misses p99<50ms at"),
+        (Server { response_bytes: 60, ..faster }, "under half the baseline's size"),
+    ] {
+        for (seed, metric) in seeds(4).zip([Metric::Capacity, Metric::Cpu].into_iter().cycle()) {
+            let result = lab([REAL, broken], seed).with(TWO_SPEEDS).ask(&gated(metric, seed)).0;
+            let reason = candidate(&result).broken.as_ref();
+            assert!(reason.is_some_and(|reason| reason.contains(words)), "{words}, seed {seed}: {reason:?}");
+            assert!(matches!(code(&result), Some(ErrorCode::Regression | ErrorCode::Undecided)), "{words}: {result:?}");
+            assert_ne!(candidate(&result).outcome, ComparisonOutcome::Better);
+        }
+    }
+}
+
+#[test]
+fn a_change_of_size_is_a_doubt_without_a_gate_and_can_be_allowed() {
+    let servers = [REAL, Server { response_bytes: 60, rate: 700.0, ..REAL }];
+    let result = lab(servers, 1).ask(&question(1)).0;
+    assert!(has_doubt(&result, "responses_differ") && candidate(&result).outcome == ComparisonOutcome::Better);
+    let mut allowed = gated(Metric::Capacity, 1);
+    allowed.gate.allows_size_change = true;
+    let result = lab(servers, 1).ask(&allowed).0;
+    assert!(result.error.is_none() && !has_doubt(&result, "responses_differ"));
+}
+
+#[test]
+fn the_metric_decides_what_the_gate_judges() {
+    // It is as fast, but each response takes a millisecond longer to arrive.
+    let judged = |metric| code(&lab([REAL, Server { delay: 0.001, ..REAL }], 1).ask(&gated(metric, 1)).0);
+    assert_eq!([Metric::Throughput, Metric::Cpu, Metric::P50].map(judged), [None, None, Some(ErrorCode::Regression)]);
+}
+
+#[test]
+fn latency_is_compared_under_one_load() {
+    let result = lab([USUAL, Server { service: Service::Exponential(0.0), ..USUAL }], 1).ask(&question(1)).0;
+    let latency = candidate(&result).latency.as_ref().unwrap();
+    // By Pollaczek and Khinchine, a constant service time halves the wait.
+    let busy = latency.load.level().unwrap().0 / USUAL.rate;
+    assert!((latency.ratios["mean"].estimate_or_low() - (1.0 - busy / 2.0)).abs() < 0.06, "{latency:?}");
+    assert_eq!(latency.within.as_ref().unwrap().threshold, Span::from_millis(50));
+}
+
+#[test]
+fn a_capacity_in_users_has_its_request_rate_and_think_time() {
+    let search = CapacityQuestion { scale: users(6.5), ..crate::question("mean<1s", 120.0, 1) };
+    let result = lab([Server::steady(100.0), Server::steady(150.0)], 1).ask(&CompareQuestion { search, ..question(1) }).0;
+    let capacity = candidate(&result).side.capacity.unwrap();
+    let traffic = capacity.traffic.unwrap();
+    assert!(traffic.think_time == users(6.5).think_time && covers(ratio(&result), 1.5), "{result:?}");
+    // By Little's law, each user's round is 6.5 s of think time and about 1 s of latency.
+    assert!((7.0..8.0).contains(&(capacity.interval.estimate_or_low() / traffic.requests_per_second)), "{capacity:?}");
+}
+
+#[test]
+fn capacities_capped_by_the_generator_or_max_rate_are_not_a_tie() {
+    let limited = |rates: [f64; 2]| {
+        let mut lab = lab(rates.map(Server::steady), 1);
+        lab.generator.limit = 900.0;
+        lab.ask(&question(1)).0
+    };
+    let (one, both) = (limited([300.0, 3000.0]), limited([2500.0, 3000.0]));
+    assert!(ratio(&one).low > 2.0 && ratio(&one).high.is_none() && candidate(&one).outcome == ComparisonOutcome::Better, "{one:?}");
+    assert_eq!(candidate(&one).side.capacity.unwrap().limited_by, LimitedBy::Generator);
+    assert_eq!(ratio(&both), Interval { estimate: None, low: 0.0, high: None });
+    for (result, named) in [(&one, "for server 1."), (&both, "for every deployment.")] {
+        assert!(result.doubts.iter().any(|it| it.code.as_str() == "capped_by_generator" && it.symptom.ends_with(named)));
+    }
+
+    let (mut question, mut lab) = (question(1), lab([USUAL; 2], 1));
+    (question.search.max_rate, lab.generator) = (Some(Rate(100.0)), Generator { max_rate: 100.0, ..Generator::PERFECT });
+    let (result, history) = lab.ask(&question);
+    assert!(has_doubt(&result, "capped_by_max_rate") && candidate(&result).throughput_ratio.unwrap().estimate.is_none());
+    assert!(history.iter().filter_map(|trial| trial.spec.load.level()).all(|(level, _)| level <= 100.0));
+}
+
+#[test]
+fn a_candidate_that_meets_no_load_is_worse() {
+    let hopeless = Server { delay: 0.06, ..USUAL };
+    let result = lab([USUAL, hopeless], 1).ask(&question(1)).0;
+    assert!(candidate(&result).outcome == ComparisonOutcome::Worse && candidate(&result).side.capacity.is_none());
+    assert_eq!(code(&lab([hopeless; 2], 1).ask(&question(1)).0), Some(ErrorCode::NoLoadMeetsSlo));
+}
+
+#[test]
+fn a_candidate_that_does_not_start_is_named() {
+    let mut question = question(1);
+    question.candidates[0].1.candidate = Some(2);
+    let error = lab([USUAL; 2], 1).ask(&question).0.error.unwrap();
+    assert!(error.code == ErrorCode::StackFailed && error.message.starts_with("server 1: "), "{error}");
+}
+
+#[test]
+fn servers_that_cannot_run_together_or_start_slowly_are_doubted_and_keep_to_the_budget() {
+    for (is_exclusive, start, doubt) in [(true, 0.2, "not_interleaved"), (false, 6.0, "few_starts")] {
+        let mut lab = lab([REAL, Server { rate: 750.0, ..REAL }], 1);
+        (lab.is_exclusive, lab.start_seconds.0) = (is_exclusive, start);
+        let result = lab.ask(&question(1)).0;
+        assert!(has_doubt(&result, doubt) && candidate(&result).outcome == ComparisonOutcome::Better, "{result:?}");
+        assert!(covers(candidate(&result).throughput_ratio.unwrap().map(|end| (end * 10.0).round() / 10.0), 1.5), "{result:?}");
+        assert!((50.0..63.0).contains(&lab.clock), "{}", lab.clock);
+    }
+}
+
+#[test]
+fn many_candidates_are_each_measured_beside_the_baseline() {
+    let named = |index: usize| (index.to_string(), Deployment { candidate: Some(index), ..Default::default() });
+    let question = CompareQuestion { candidates: (1..8).map(named).collect(), search: crate::question("p99<50ms", 150.0, 1), ..question(1) };
+    let mut lab = SimulatedLab::of(|it| Some(Server::steady(400.0 + 40.0 * it.candidate? as f64)), 1).with(TWO_SPEEDS);
+    let result = lab.ask(&question).0;
+    for (candidate, index) in details(&result).candidates.iter().zip(1..) {
+        assert!((candidate.throughput_ratio.unwrap().estimate_or_low() / (1.0 + 0.1 * f64::from(index)) - 1.0).abs() < 0.03, "{candidate:?}");
+    }
+    assert!((130.0..155.0).contains(&lab.clock), "{}", lab.clock);
+}
+
+#[test]
+fn a_run_resumes_at_any_round_and_more_budget_adds_starts() {
+    let (mut question, mut lab) = (CompareQuestion { search: crate::question("mean<5x", 20.0, 1), ..question(1) }, lab([USUAL; 2], 1));
+    let (result, mut history) = lab.ask(&question);
+    for played in (0..=history.len()).step_by(2) {
+        assert!(question.next(&history[..played]).iter().eq(history[played..].iter().take(2).map(|trial| &trial.spec)));
+        assert!(question.conclude(&history[..played]).details.is_some() || played < history.len() / 2);
+    }
+    question.search.budget = Span::from_secs(60.0);
+    let starts = [&result, &ask(&question, &mut lab, &mut history)].map(|result| details(result).starts.unwrap());
+    assert!(starts[1] >= starts[0] + 4, "{starts:?}");
 }

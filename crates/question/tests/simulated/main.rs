@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 mod accuracy;
-//mod compare;
+mod compare;
 mod doubts;
 mod failures;
 mod generator;
