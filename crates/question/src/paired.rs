@@ -16,6 +16,10 @@ use crate::estimate::{Estimator, Evidence, ramp};
 
 /// With at least this many starts, they are the blocks that give the intervals. With fewer, stretches of time are.
 pub const MIN_STARTS: usize = 4;
+/// The half-width that one start of each of two servers gives their ratio, by their luck in memory layout and compilation.
+const START_HALF_WIDTH: f64 = 0.03;
+/// The correction of a ratio of throughputs for latency rests on the model of the queue, and may be off by this share of it.
+const CORRECTION_ERROR: f64 = 0.3;
 /// A precise ratio that assumes the two sides to be alike in some way gives way to one that does not, once they differ: from
 /// the first of these shares of that difference's half-width, and in full from the second.
 const DIFFERENCE_COUNTS: (f64, f64) = (0.85, 1.3);
@@ -36,6 +40,8 @@ pub struct Paired<'a> {
     pub blocks: usize,
     /// The replicates in which both were measured.
     pub starts: usize,
+    /// Whether corewise starts the servers itself.
+    is_started: bool,
 }
 
 impl<'a> Paired<'a> {
@@ -43,15 +49,20 @@ impl<'a> Paired<'a> {
     pub fn new(history: &[&'a Trial], both: [&Deployment; 2]) -> Self {
         // Trials that were not interleaved only for the sake of their telemetry would add the machine's changes in speed.
         let counts = |trial: &&Trial| is_evidence(trial) && trial.spec.purpose != TrialPurpose::Confirm;
-        let own = |trials: &[&'a Trial]| both.map(|it| Vec::from_iter(trials_of(trials, it).into_iter().filter(counts)));
-        let is_shared = |sides: &[Vec<&Trial>; 2]| sides.iter().all(|side| side.iter().any(|trial| trial.spec.load.is_paced()));
+        let own =
+            |trials: &[&'a Trial]| both.map(|it| Vec::from_iter(trials_of(trials, it).into_iter().filter(counts)));
+        let is_shared =
+            |sides: &[Vec<&Trial>; 2]| sides.iter().all(|side| side.iter().any(|trial| trial.spec.load.is_paced()));
         let shared: Vec<_> = replicates(history).map(|Replicate(trials)| own(trials)).filter(is_shared).collect();
-        let starts = shared.len();
-        let side = |side: usize| shared.iter().zip(0..).flat_map(move |(sides, start)| sides[side].iter().map(move |&trial| (trial, start)));
+        let (starts, is_started) = (shared.len(), history.iter().any(|trial| trial.controls.is_some()));
+        let side = |side: usize| {
+            shared.iter().zip(0..).flat_map(move |(sides, start)| sides[side].iter().map(move |&trial| (trial, start)))
+        };
         if starts >= MIN_STARTS {
-            return Self { sides: [0, 1].map(|index| side(index).collect()), blocks: starts, starts };
+            return Self { sides: [0, 1].map(|index| side(index).collect()), blocks: starts, starts, is_started };
         }
-        let sides = if starts == 0 { own(history) } else { [0, 1].map(|index| side(index).map(|(trial, _)| trial).collect()) };
+        let sides =
+            if starts == 0 { own(history) } else { [0, 1].map(|index| side(index).map(|(trial, _)| trial).collect()) };
         // Each kind of trial is spread over all blocks, as it is where they are starts.
         let place = |trials: &[&Trial], index: usize| {
             let is_alike = |other: &&&Trial| other.spec.purpose == trials[index].spec.purpose;
@@ -63,7 +74,26 @@ impl<'a> Paired<'a> {
             let block = |index| Some(place(trials, index)).map_or(0, |(before, all)| before * blocks / all);
             (0..trials.len()).map(|index| (trials[index], block(index))).collect()
         };
-        Self { sides: sides.each_ref().map(cut), blocks, starts }
+        Self { sides: sides.each_ref().map(cut), blocks, starts, is_started }
+    }
+
+    /// Whether there were too few starts to show how much they differ.
+    pub fn has_few_starts(&self) -> bool {
+        self.is_started && self.starts < MIN_STARTS
+    }
+
+    /// The interval of a ratio. It allows for a `model_error`, and for the usual difference between starts if the run could
+    /// not show that.
+    fn interval(&self, ratios: &Resampled<f64>, model_error: f64) -> Interval {
+        let of_starts = if self.has_few_starts() { START_HALF_WIDTH / (self.starts.max(1) as f64).sqrt() } else { 0.0 };
+        let (interval, unseen) = (ratios.interval(), of_starts.hypot(model_error));
+        let Some(centre) = interval.estimate.filter(|it| it.is_normal()) else { return interval };
+        let factor = |end: f64| (end / centre).ln().hypot(unseen).exp();
+        Interval {
+            low: centre / factor(interval.low),
+            high: interval.high.map(|high| centre * factor(high)),
+            ..interval
+        }
     }
 
     /// The number of rounds in which both were under load.
@@ -83,9 +113,13 @@ impl<'a> Paired<'a> {
         if under.estimate.is_none() || over.estimate.is_none() {
             return quotient(over, under);
         }
-        let evidence = self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
-        let [Some(base), Some(other)] = evidence.each_ref().map(Evidence::estimator) else { return quotient(over, under) };
-        let scaling = found.iter().all(|found| found.is_saturable()).then(|| self.scaling(found[0], &evidence[0])).flatten();
+        let evidence =
+            self.sides.each_ref().map(|side| Evidence::in_blocks(side.iter().copied(), self.blocks, slo, search.scale));
+        let [Some(base), Some(other)] = evidence.each_ref().map(Evidence::estimator) else {
+            return quotient(over, under);
+        };
+        let scaling =
+            found.iter().all(|found| found.is_saturable()).then(|| self.scaling(found[0], &evidence[0])).flatten();
         let ratios = Resampled::of(self.blocks, |draw| {
             let [base, other] = [&base, &other].map(|estimator| estimator.limit(draw));
             let [kept_by_base, kept] = [base, other].map(|it| (it.full / it.steady).max(1.0 / MAX_EXCESS_FACTOR));
@@ -102,13 +136,22 @@ impl<'a> Paired<'a> {
             let nearer_end = if factor < 1.0 { interval.high.unwrap_or(f64::INFINITY) } else { interval.low };
             ramp((factor.ln() / (nearer_end / factor).ln().abs().max(MIN_DIFFERENCE)).abs(), DIFFERENCE_COUNTS)
         });
-        ratios.map(|[scaled, shape, excess]| scaled * shape.powf(shares[0]) * excess.powf(shares[1])).interval()
+        // The farther apart two servers' latencies are, the less the assumption buys.
+        let spread = |ratio: Interval| (ratio.high.unwrap_or(f64::INFINITY) / ratio.low).ln();
+        let is_useless = spread(ratios.map(|[scaled, ..]| *scaled).interval())
+            > 2.0 * spread(ratios.map(|[scaled, shape, _]| scaled * shape).interval());
+        let shape_share = if is_useless { 1.0 } else { shares[0] };
+        let correction = scaling.map_or(0.0, |it| ratios.point[0].ln() - it.pairs.logs(&Draw::plain(self.blocks)).0);
+        let ratios = ratios.map(|[scaled, shape, excess]| scaled * shape.powf(shape_share) * excess.powf(shares[1]));
+        self.interval(&ratios, CORRECTION_ERROR * correction * (1.0 - shape_share))
     }
 
     /// None unless the two took turns both saturated and under open loads.
     fn scaling<'e>(&self, base: &Found, evidence: &'e Evidence) -> Option<Scaling<'e>> {
         let [under, over] = &self.sides;
-        let partner = |trial: &Trial| over.iter().find(|(other, _)| trial.spec.turn.is_some() && other.spec.round == trial.spec.round);
+        let partner = |trial: &Trial| {
+            over.iter().find(|(other, _)| trial.spec.turn.is_some() && other.spec.round == trial.spec.round)
+        };
         let pairs = || under.iter().filter_map(|&(trial, block)| Some((block, [trial, partner(trial)?.0])));
         let class = base.clause.and_then(|clause| clause.class.as_deref());
         let point = |trial: &Trial| {
@@ -116,15 +159,28 @@ impl<'a> Paired<'a> {
             Some((trial.spec.load.level()?.0.ln(), latency.as_secs_f64().ln()))
         };
         let open = pairs().filter(|(_, both)| both[0].spec.purpose == TrialPurpose::Pair);
-        let open: Vec<_> = open.filter_map(|(block, [one, other])| Some((block, [point(one)?, point(other)?]))).collect();
-        let rate = |trial: &Trial| trial.measurement().filter(|it| is_server_limited(it)).map(|it| it.achieved().0).filter(|&rate| rate > 0.0);
+        let open: Vec<_> =
+            open.filter_map(|(block, [one, other])| Some((block, [point(one)?, point(other)?]))).collect();
+        let rate = |trial: &Trial| {
+            trial.measurement().filter(|it| is_server_limited(it)).map(|it| it.achieved().0).filter(|&rate| rate > 0.0)
+        };
         let closed = pairs().filter(|(_, both)| !both[0].spec.load.is_paced());
-        let closed: Vec<_> = closed.filter_map(|(block, [one, other])| Some((block, (rate(other)? / rate(one)?).ln()))).collect();
+        let closed: Vec<_> =
+            closed.filter_map(|(block, [one, other])| Some((block, (rate(other)? / rate(one)?).ln()))).collect();
         let centre = |side: usize| open.iter().map(|(_, both)| both[side].0).sum::<f64>() / open.len() as f64;
         let centres = [centre(0), centre(1)];
-        let steepness = slope(open.iter().flat_map(|(_, both)| [0, 1].map(|side| (both[side].0 - centres[side], both[side].1)))).max(0.0);
-        let rounds = open.iter().map(|&(block, [one, other])| (block, other.1 - one.1 - steepness * (other.0 - one.0))).collect();
-        let pairs = Some(Pairs { steepness, rounds, closed }).filter(|it| it.closed.len() > 1 && it.rounds.len() > 1)?;
+        let steepness =
+            slope(open.iter().flat_map(|(_, both)| [0, 1].map(|side| (both[side].0 - centres[side], both[side].1))))
+                .max(0.0);
+        let rounds = open
+            .iter()
+            .map(|&(block, [one, other])| (block, other.1 - one.1 - steepness * (other.0 - one.0)))
+            .collect();
+        let of_block =
+            |logs: &[(usize, f64)]| (logs[0].0, logs.iter().map(|(_, log)| log).sum::<f64>() / logs.len() as f64);
+        let closed = closed.chunk_by(|one, next| one.0 == next.0).map(of_block).collect();
+        let pairs =
+            Some(Pairs { steepness, rounds, closed }).filter(|it| it.closed.len() > 1 && it.rounds.len() > 1)?;
         // The other side meets the SLO where the baseline would meet one whose limits are longer by its gain in latency.
         let gain = Some(-pairs.logs(&Draw::plain(self.blocks)).1).filter(|gain| gain.abs() < MAX_LATENCY_GAIN)?;
         let span = gain.abs().max(MIN_SPAN);
@@ -135,7 +191,10 @@ impl<'a> Paired<'a> {
     /// Each side's measurements of one kind, with their blocks.
     pub fn of_kind(&self, is_chosen: impl Fn(&Trial) -> bool) -> [Vec<(&'a Measurement, usize)>; 2] {
         let chosen = |side: &Vec<(&'a Trial, usize)>| {
-            side.iter().filter(|(trial, _)| is_chosen(trial)).filter_map(|&(trial, block)| Some((trial.measurement()?, block))).collect()
+            side.iter()
+                .filter(|(trial, _)| is_chosen(trial))
+                .filter_map(|&(trial, block)| Some((trial.measurement()?, block)))
+                .collect()
         };
         self.sides.each_ref().map(chosen)
     }
@@ -146,8 +205,11 @@ impl<'a> Paired<'a> {
 
     /// Each side's saturated throughput, and their ratio. It has an open end if the generator or `--max-rate` held a side.
     pub fn throughput(&self) -> Option<([f64; 2], Interval)> {
-        let (each, ratio) = self.quotients(|measured| Some((measured.completed as f64, measured.duration.as_secs_f64())))?;
-        let is_exact = |side: Vec<(&Measurement, usize)>| 3 * side.iter().filter(|it| !is_server_limited(it.0)).count() < side.len();
+        let (each, ratio) =
+            self.quotients(|measured| Some((measured.completed as f64, measured.duration.as_secs_f64())))?;
+        let is_exact = |side: Vec<(&Measurement, usize)>| {
+            3 * side.iter().filter(|it| !is_server_limited(it.0)).count() < side.len()
+        };
         let [has_low, has_high] = self.saturated().map(is_exact);
         let (estimate, low) = (ratio.estimate.filter(|_| has_low && has_high), if has_low { ratio.low } else { 0.0 });
         Some((each, Interval { estimate, low, high: ratio.high.filter(|_| has_high) }))
@@ -155,21 +217,39 @@ impl<'a> Paired<'a> {
 
     /// Each side's CPU time for a request when saturated, in seconds, and their ratio.
     pub fn cpu(&self) -> Option<([f64; 2], Interval)> {
-        self.quotients(|measured| Some((measured.cpu_per_request()? * measured.completed as f64, measured.completed as f64)))
+        self.quotients(|measured| {
+            Some((measured.cpu_per_request()? * measured.completed as f64, measured.completed as f64))
+        })
     }
 
     /// For each side, the sum of the first terms of its saturated trials over the sum of the second; and their ratio.
     fn quotients(&self, terms: fn(&Measurement) -> Option<(f64, f64)>) -> Option<([f64; 2], Interval)> {
-        let sides = self.saturated().map(|side| Vec::from_iter(side.into_iter().filter_map(|(it, block)| Some((terms(it)?, block)))));
+        let sides = self
+            .saturated()
+            .map(|side| Vec::from_iter(side.into_iter().filter_map(|(it, block)| Some((terms(it)?, block)))));
         let mut blocks: Vec<_> = sides.iter().flatten().map(|(_, block)| *block).collect();
         blocks.sort_unstable();
         blocks.dedup();
+        // Blocks count alike, since the luck of a start does not shrink with its length.
+        let sizes: Vec<f64> =
+            blocks.iter().map(|block| sides[0].iter().filter(|it| it.1 == *block).map(|it| it.0.1).sum()).collect();
         let each = Resampled::of(blocks.len(), |draw| {
-            let weight = |block: &usize| blocks.binary_search(block).map_or(0.0, |index| draw.weights[index]);
-            let sum = |side: &[((f64, f64), usize)], term: fn(&(f64, f64)) -> f64| side.iter().map(|(terms, block)| weight(block) * term(terms)).sum::<f64>();
+            let weight = |block: &usize| {
+                blocks
+                    .binary_search(block)
+                    .ok()
+                    .filter(|&index| sizes[index] > 0.0)
+                    .map_or(0.0, |index| draw.weights[index] / sizes[index])
+            };
+            let sum = |side: &[((f64, f64), usize)], term: fn(&(f64, f64)) -> f64| {
+                side.iter().map(|(terms, block)| weight(block) * term(terms)).sum::<f64>()
+            };
             sides.each_ref().map(|side| sum(side, |terms| terms.0) / sum(side, |terms| terms.1))
         });
-        each.point.iter().all(|figure| figure.is_normal()).then(|| (each.point, each.map(|[base, other]| other / base).interval()))
+        each.point
+            .iter()
+            .all(|figure| figure.is_normal())
+            .then(|| (each.point, self.interval(&each.map(|[base, other]| other / base), 0.0)))
     }
 }
 
@@ -188,7 +268,7 @@ struct Pairs {
     steepness: f64,
     /// Each round's block, and the log of its ratio of mean latencies at equal loads.
     rounds: Vec<(usize, f64)>,
-    /// Each closed loop's block, and the log of its ratio of throughputs.
+    /// Each block, and the log of its ratio of throughputs in closed loops.
     closed: Vec<(usize, f64)>,
 }
 
@@ -196,7 +276,8 @@ impl Pairs {
     /// The logs of the ratio of throughputs, and of that of mean latencies at equal utilisation.
     fn logs(&self, draw: &Draw) -> (f64, f64) {
         let mean = |logs: &[(usize, f64)]| {
-            let sum = |term: fn(f64) -> f64| logs.iter().map(|&(block, log)| draw.weights[block] * term(log)).sum::<f64>();
+            let sum =
+                |term: fn(f64) -> f64| logs.iter().map(|&(block, log)| draw.weights[block] * term(log)).sum::<f64>();
             sum(|log| log) / sum(|_| 1.0)
         };
         let throughput = mean(&self.closed);
@@ -206,7 +287,8 @@ impl Pairs {
 
 impl Scaling<'_> {
     fn ratio(&self, draw: &Draw) -> f64 {
-        let ([tight, loose], (throughput, latency)) = (self.ends.each_ref().map(|end| end.limit(draw).steady), self.pairs.logs(draw));
+        let ([tight, loose], (throughput, latency)) =
+            (self.ends.each_ref().map(|end| end.limit(draw).steady), self.pairs.logs(draw));
         // The percentage by which the capacity grows for each percent that the SLO's limits are raised.
         let sensitivity = ((loose / tight).ln() / self.span).clamp(0.0, MAX_SENSITIVITY);
         (throughput - sensitivity * latency).exp()
@@ -227,13 +309,17 @@ pub fn quotient(over: Interval, under: Interval) -> Interval {
 fn scaled(own: Option<Capacity>, base: &Found, ratio: Interval) -> Option<Capacity> {
     let own = own?;
     let product = || {
-        let inverse = Interval { estimate: Some(1.0 / ratio.estimate?), low: 1.0 / ratio.high?, high: Some(1.0 / ratio.low) };
+        let inverse =
+            Interval { estimate: Some(1.0 / ratio.estimate?), low: 1.0 / ratio.high?, high: Some(1.0 / ratio.low) };
         let base = base.model.filter(|_| base.interval().estimate.is_some())?;
         // A capacity that may be zero keeps that end.
         let product = Interval { low: base.low.max(f64::MIN_POSITIVE), ..base }.ratio_to(inverse)?;
         let change = product.estimate? / own.interval.estimate?;
         let rate = own.traffic.map(|traffic| traffic.requests_per_second * change.min(1.0));
-        Some(Capacity::new(product, own.unit, own.limited_by).with_traffic(rate, own.traffic.and_then(|it| it.think_time)))
+        Some(
+            Capacity::new(product, own.unit, own.limited_by)
+                .with_traffic(rate, own.traffic.and_then(|it| it.think_time)),
+        )
     };
     product().or(Some(own))
 }

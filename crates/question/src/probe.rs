@@ -25,7 +25,9 @@ pub fn unusable(trial: &Trial) -> Option<CommandError> {
     let probing = trial.spec.load == Load::OneOfEach;
     match &trial.outcome {
         TrialOutcome::Measured(measured) if probing => probe_error(measured),
-        TrialOutcome::FailedToStart(failure) => Some(error_of(ErrorCode::StackFailed, "the server did not start", failure)),
+        TrialOutcome::FailedToStart(failure) => {
+            Some(error_of(ErrorCode::StackFailed, "the server did not start", failure))
+        }
         TrialOutcome::Crashed(failure) if probing => {
             Some(error_of(ErrorCode::StackFailed, "the server crashed on a single request", failure))
         }
@@ -46,7 +48,9 @@ pub fn fatal_error(history: &[Trial]) -> Option<CommandError> {
 /// The error that ends the run, if it is the lab that failed and not the server.
 pub fn lab_error(history: &[Trial]) -> Option<CommandError> {
     let lost = rounds(history).rev().map_while(|round| {
-        round.iter().find_map(|trial| if let TrialOutcome::Lost(failure) = &trial.outcome { Some(failure) } else { None })
+        round
+            .iter()
+            .find_map(|trial| if let TrialOutcome::Lost(failure) = &trial.outcome { Some(failure) } else { None })
     });
     let lost: Vec<_> = lost.collect();
     let what = format!("{} trials in a row were lost", lost.len());
@@ -54,7 +58,9 @@ pub fn lab_error(history: &[Trial]) -> Option<CommandError> {
 }
 
 fn rounds(history: &[Trial]) -> impl DoubleEndedIterator<Item = &[Trial]> {
-    history.chunk_by(|one, next| one.spec.round.is_some() && one.spec.round == next.spec.round && one.spec.seed == next.spec.seed)
+    history.chunk_by(|one, next| {
+        one.spec.round.is_some() && one.spec.round == next.spec.round && one.spec.seed == next.spec.seed
+    })
 }
 
 pub fn error_of(code: ErrorCode, what: &str, ServerFailure { message, output }: &ServerFailure) -> CommandError {

@@ -60,7 +60,8 @@ impl CapacityQuestion {
         let mut attempts = attempts.zip(1..);
         let last = attempts.find(|&(index, attempt)| is_light(measured[index]) || attempt == MAX_LIGHT_ATTEMPTS);
         let latency = |class: Option<&str>, statistic: Statistic| {
-            let (so_far, of) = (&measured[..=last?.0], |trial: &&Trial| statistic.of(&trial.measurement()?.lag_corrected(class)));
+            let (so_far, of) =
+                (&measured[..=last?.0], |trial: &&Trial| statistic.of(&trial.measurement()?.lag_corrected(class)));
             // If no attempt was light, or it missed the class, the lowest latency so far is the nearest to a light load's.
             so_far.last().filter(|trial| is_light(trial)).and_then(of).or_else(|| so_far.iter().filter_map(of).min())
         };
@@ -72,7 +73,8 @@ impl CapacityQuestion {
 fn is_light(trial: &Trial) -> bool {
     trial.measurement().is_some_and(|measured| {
         let all = measured.observed(None);
-        let is_disturbed = measured.fell_behind() || trial.spec.queue_grew(measured) || !trend::stalls(measured).is_empty();
+        let is_disturbed =
+            measured.fell_behind() || trial.spec.queue_grew(measured) || !trend::stalls(measured).is_empty();
         !is_disturbed && all.timed_out.count() + all.unsent == 0
     })
 }

@@ -8,8 +8,8 @@ use corewise_model::deployment::Deployment;
 use corewise_model::failure::{Failure, ServerFailure};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 use corewise_model::run::RunMetadata;
-use corewise_model::units::Span;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
+use corewise_model::units::Span;
 use corewise_question::{Lab, Question, ask, replay};
 
 use super::progress::Progress;
@@ -44,8 +44,6 @@ struct Session<'a> {
     metadata: RunMetadata,
     /// Whether the run had trials before this session.
     is_resumed: bool,
-    /// When the last round ended. The time since then counts against the budget too.
-    last_round: Instant,
     progress: Progress,
 }
 
@@ -71,7 +69,6 @@ pub fn run(
         storage,
         metadata: experiment.metadata.clone(),
         is_resumed: !history.is_empty(),
-        last_round: Instant::now(),
         progress: Progress::begin(&experiment.metadata, has_fixed_cpus, spent, expected),
     };
     let mut result = ask(question, &mut session, &mut history);
@@ -151,7 +148,8 @@ impl Session<'_> {
         let Storage::Open(folder) = &self.storage else { return Ok(()) };
         // Other targets and settings may well have other versions of a program.
         let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
-        let must_match = self.is_resumed && is_one_stack(deployment) && history.iter().all(|it| is_one_stack(&it.spec.deployment));
+        let must_match =
+            self.is_resumed && is_one_stack(deployment) && history.iter().all(|it| is_one_stack(&it.spec.deployment));
         for (name, now) in programs {
             match self.metadata.programs.insert(name.clone(), now.clone()) {
                 Some(then) if must_match && then != now && name != "corewise" => {
@@ -185,11 +183,8 @@ impl Session<'_> {
 impl Lab for Session<'_> {
     fn run(&mut self, round: &[TrialSpec], history: &[Trial]) -> Result<Vec<Trial>, CommandError> {
         self.progress.begin_round(round, |deployment| history.iter().all(|it| it.spec.deployment != *deployment));
-        let between_rounds = self.last_round.elapsed() / round.len().max(1) as u32;
         let mut trials = self.lab.run(round, &|deployment| self.experiment.setup_for(deployment))?;
-        self.last_round = Instant::now();
         for trial in &mut trials {
-            trial.took = Span(*trial.took + between_rounds);
             match &mut trial.outcome {
                 TrialOutcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
                 // No request has reached the server, so its output cannot quote one.

@@ -415,7 +415,7 @@ registry! {
         /// The deployments could not run at the same time, so the ratios are less precise.
         NOT_INTERLEAVED: Note = not_interleaved(reason: &str) {
             symptom: format!("The deployments could not be kept running together: {reason}."),
-            cause: "Each was started anew for its turn, so changes in the machine's speed widen the ratios.",
+            cause: "They were measured one after the other, so changes in the machine's speed widen the ratios.",
             remedy: "Give each its own ports and data, or give a larger --budget.",
         };
         /// The servers were started too seldom to show how their starts differ. Raise `--budget`.

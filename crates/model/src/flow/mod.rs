@@ -66,4 +66,3 @@ impl From<LevelCounts> for [f64; 3] {
         [counts.seconds, counts.arrivals, counts.departures]
     }
 }
-

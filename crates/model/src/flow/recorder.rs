@@ -77,7 +77,9 @@ impl FlowRecorder {
     }
 
     pub fn finish(self) -> Flow {
-        let short = |(level, counts): (usize, LevelCounts)| (level, LevelCounts { seconds: rounded(counts.seconds, 5), ..counts });
+        let short = |(level, counts): (usize, LevelCounts)| {
+            (level, LevelCounts { seconds: rounded(counts.seconds, 5), ..counts })
+        };
         let levels = self.levels.into_iter().enumerate().filter(|(_, counts)| *counts != LevelCounts::default());
         let table = |(class, by_level): (_, Vec<LatencyCounts>)| {
             let by_level = by_level.into_iter().enumerate().filter(|(_, counts)| !counts.is_empty()).collect();

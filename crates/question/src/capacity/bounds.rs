@@ -19,7 +19,8 @@ const PERSISTENT_TRIALS: usize = 3;
 pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestion) -> Option<Capacity> {
     let evidence = estimator.evidence;
     let (estimate, passed) = (model.estimate.filter(|&it| it > 0.0)?, evidence.loads(Verdict::Pass).reduce(f64::max)?);
-    let is_full = |trial: &&corewise_model::trial::Trial| trial.utilisation().is_some_and(|share| share > GENERATOR_SATURATED);
+    let is_full =
+        |trial: &&corewise_model::trial::Trial| trial.utilisation().is_some_and(|share| share > GENERATOR_SATURATED);
     let has_failed = evidence.loads(Verdict::Fail).any(|load| load > estimate / REACH);
     let top = search.highest_level();
     let is_bounded = model.high.is_some()
@@ -36,8 +37,11 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     let low = model.low.min(passed).max(f64::from(search.scale.unit == LoadUnit::Users));
     // No rate is carried that is beyond what the server completed at its fastest with its CPUs full. Users just wait longer.
     let fastest = evidence.trials.iter().any(is_full).then(|| evidence.throughput().max(estimate) * THROUGHPUT_MARGIN);
-    let high = model.high.map(|high| fastest.filter(|_| search.scale.unit != LoadUnit::Users).map_or(high, |most| high.min(most)));
-    let interval = if is_bounded { Interval { low, high, ..model } } else { Interval { estimate: None, low, high: None } };
+    let high = model
+        .high
+        .map(|high| fastest.filter(|_| search.scale.unit != LoadUnit::Users).map_or(high, |most| high.min(most)));
+    let interval =
+        if is_bounded { Interval { low, high, ..model } } else { Interval { estimate: None, low, high: None } };
     let capacity = Capacity::new(interval, search.scale.unit, limited_by);
     let level = Some(capacity.interval.estimate_or_low()).filter(|&level| level > 0.0)?;
     Some(capacity.with_traffic(estimator.request_rate(level), search.scale.think_time))
@@ -53,8 +57,11 @@ pub fn is_settled(evidence: &Evidence, search: &CapacityQuestion, seconds: f64) 
     let (top, lightest) = (search.highest_level(), evidence.lightest());
     let interval = || evidence.estimator().map(|estimator| estimator.interval());
     let beyond = undelivered(evidence);
-    let is_out_of_reach = beyond.iter().filter(|&&load| load < 1.1 * heaviest(evidence).max(lightest)).count() >= 2 * PERSISTENT_TRIALS;
-    is_out_of_reach && held(&|load| load > heaviest(evidence) / REACH) >= seconds * f64::from(heaviest(evidence) > 0.0) && evidence.loads(Verdict::Fail).next().is_none()
+    let is_out_of_reach =
+        beyond.iter().filter(|&&load| load < 1.1 * heaviest(evidence).max(lightest)).count() >= 2 * PERSISTENT_TRIALS;
+    is_out_of_reach
+        && held(&|load| load > heaviest(evidence) / REACH) >= seconds * f64::from(heaviest(evidence) > 0.0)
+        && evidence.loads(Verdict::Fail).next().is_none()
         || held(&|load| load >= top) >= seconds && interval().is_some_and(|it| it.low >= top)
         || held(&|load| load <= 2.0 * lightest) >= seconds / 2.0 && interval().is_some_and(|it| it.high == Some(0.0))
 }

@@ -19,24 +19,28 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
         SloCondition::Latency(statistic, limit) => Some((index, Some(it), statistic, Some(limit.as_secs_f64()))),
         SloCondition::Errors(_) => None,
     });
-    let (index, shown, statistic, limit) = of_latency.min_by_key(|it| it.1 != clause).unwrap_or((0, None, Statistic::Mean, None));
+    let (index, shown, statistic, limit) =
+        of_latency.min_by_key(|it| it.1 != clause).unwrap_or((0, None, Statistic::Mean, None));
     let open = || evidence.samples.iter().filter(|sample| sample.load.is_some());
     let Some(lowest) = open().filter_map(|sample| statistic.of(&sample.clauses[index].0)).min() else {
         return (Vec::new(), shown);
     };
     let lowest = lowest.as_secs_f64();
     let way = limit.map_or(10.0 * lowest, |limit| if limit > lowest { limit - lowest } else { lowest });
-    let limits = UNDER_LOWEST.map(|share| share * lowest).into_iter().chain(TOWARDS_LIMIT.map(|share| lowest + share * way));
+    let limits =
+        UNDER_LOWEST.map(|share| share * lowest).into_iter().chain(TOWARDS_LIMIT.map(|share| lowest + share * way));
     let unseen = evidence.unseen();
     let capacity = |limit: f64| {
-        let estimator = evidence.estimator_of(vec![(index, SloCondition::Latency(statistic, Span::from_secs(limit)))])?;
+        let estimator =
+            evidence.estimator_of(vec![(index, SloCondition::Latency(statistic, Span::from_secs(limit)))])?;
         Some((limit, combine(&Resampled::with(RESAMPLES, evidence.blocks, |draw| estimator.limit(draw)), unseen)))
     };
     let capacities: Vec<_> = limits.filter_map(capacity).collect();
     // The latency under a load is the least limit whose capacity reaches it.
     let latency = |load: f64, capacity: fn(Interval) -> f64| {
         let reached = capacities.iter().position(|(_, interval)| capacity(*interval) >= load)?;
-        let [(below, less), (limit, more)] = [reached.saturating_sub(1), reached].map(|at| (capacities[at].0, capacity(capacities[at].1)));
+        let [(below, less), (limit, more)] =
+            [reached.saturating_sub(1), reached].map(|at| (capacities[at].0, capacity(capacities[at].1)));
         // A limit that no load meets says only that the latency is above it.
         let along = if more > less && less > 0.0 { (load - less) / (more - less) } else { 1.0 };
         Some(1e3 * (below + along * (limit - below)))

@@ -7,7 +7,6 @@ use corewise_model::failure::Failure;
 use corewise_model::results::{Capacity, LimitedBy, Uncertainty};
 use corewise_model::slo::{Clause, Slo};
 use corewise_model::tally::Tally;
-use corewise_model::trend;
 use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::{Share, Span};
 use corewise_model::verdict::Verdict;
@@ -33,9 +32,7 @@ pub fn of_lab(trials: &[&Trial]) -> Vec<Doubt> {
 
 pub fn of_capacity(found: &Found) -> Vec<Doubt> {
     let (evidence, slo) = (&found.evidence, found.evidence.slo);
-    let failed = evidence.samples.iter().filter(|sample| sample.verdict == Verdict::Fail && sample.load.is_some());
-    let failed = failed.filter_map(|sample| sample.trial.measurement().filter(|it| !sample.trial.spec.queue_grew(it)));
-    let stalls: Vec<_> = failed.flat_map(trend::stalls).collect();
+    let stalls: Vec<_> = evidence.samples.iter().flat_map(|sample| sample.stalls.iter().copied()).collect();
     let longest = stalls.iter().max().filter(|_| stalls.len() > 1);
     let mut doubts = Vec::from_iter(longest.map(|&longest| Doubt::recurring_stall(stalls.len() as u64, longest)));
     let Some(capacity) = found.capacity else { return [doubts, prevailing(&evidence.trials, slo)].concat() };
@@ -50,7 +47,11 @@ pub fn of_capacity(found: &Found) -> Vec<Doubt> {
     }
     let all = Tally::sum(&Vec::from_iter(found.up_to(level).map(|measured| measured.observed(None))));
     let failures = Failure::merged(found.up_to(level).flat_map(|measured| measured.failures.clone()));
-    doubts.extend(failures.first().map(|first| Doubt::requests_failed(Share::of(all.errors() as f64, all.scheduled() as f64), first)));
+    doubts.extend(
+        failures
+            .first()
+            .map(|first| Doubt::requests_failed(Share::of(all.errors() as f64, all.scheduled() as f64), first)),
+    );
     let pooled = |clause: &Clause| {
         too_few_samples(clause, found.up_to(f64::MAX).map(|it| it.observed(clause.class.as_deref()).scheduled()).sum())
     };
@@ -61,7 +62,8 @@ pub fn of_capacity(found: &Found) -> Vec<Doubt> {
 /// The doubts that apply to at least half the time of `trials`. A stray trial's effect is already in the interval. Samples
 /// are counted over all trials, and trends within one short trial are chance or overload, so those doubts are dropped.
 fn prevailing(trials: &[&Trial], slo: &Slo) -> Vec<Doubt> {
-    let raised: Vec<_> = trials.iter().map(|trial| (*trial.spec.duration, doubts_of(trial, std::slice::from_ref(slo)))).collect();
+    let raised: Vec<_> =
+        trials.iter().map(|trial| (*trial.spec.duration, doubts_of(trial, std::slice::from_ref(slo)))).collect();
     let total: Duration = raised.iter().map(|(length, _)| length).sum();
     let prevails = |doubt: &&Doubt| {
         let sharing = raised.iter().filter(|(_, doubts)| doubts.iter().any(|other| other.code == doubt.code));

@@ -1,13 +1,13 @@
 //! The capacity of one deployment within one SLO, with what is known around it.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::trial::Trial;
 use corewise_model::failure::Failure;
 use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::measurement::Measurement;
 use corewise_model::results::{Capacity, CommandError, ErrorCode, Interval, LimitedBy, SloCapacity};
 use corewise_model::slo::{Clause, Slo, SloCondition};
 use corewise_model::tally::Tally;
+use corewise_model::trial::Trial;
 use corewise_model::units::{Share, readable_time};
 use corewise_model::verdict::Verdict;
 
@@ -49,8 +49,10 @@ impl<'a> Found<'a> {
         let capacity = bounds::capacity(&estimator, model, search);
         // Errors also count against every percentile, so they are the cause wherever they break as soon.
         let limits = estimator.limits(&Draw::plain(evidence.blocks)).into_iter().zip(&evidence.slo.clauses);
-        let limits = limits.map(|(limit, clause)| ((limit.full, matches!(clause.condition, SloCondition::Latency(..))), clause));
-        let clause = limits.min_by(|(one, _), (other, _)| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1))).map(|it| it.1);
+        let limits =
+            limits.map(|(limit, clause)| ((limit.full, matches!(clause.condition, SloCondition::Latency(..))), clause));
+        let clause =
+            limits.min_by(|(one, _), (other, _)| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1))).map(|it| it.1);
         let rate = capacity.and_then(|capacity| estimator.request_rate(capacity.interval.estimate_or_low()));
         Self { model: Some(model), capacity, rate, clause, evidence }
     }
@@ -64,9 +66,11 @@ impl<'a> Found<'a> {
     /// Whether a closed loop saturates the server: it serves about as much as at the capacity or more, and nothing else
     /// sets the capacity first.
     pub fn is_saturable(&self) -> bool {
-        let closed = self.evidence.samples.iter().filter(|sample| sample.load.is_none()).filter_map(|it| it.trial.measurement());
+        let closed =
+            self.evidence.samples.iter().filter(|sample| sample.load.is_none()).filter_map(|it| it.trial.measurement());
         let most = closed.map(|measured| measured.achieved().0).fold(0.0, f64::max);
-        self.rate.is_some_and(|rate| most > 0.9 * rate) && self.clause.is_some_and(|it| matches!(it.condition, SloCondition::Latency(..)))
+        self.rate.is_some_and(|rate| most > 0.9 * rate)
+            && self.clause.is_some_and(|it| matches!(it.condition, SloCondition::Latency(..)))
     }
 
     /// The measurements under an open load of up to `level`.
@@ -86,9 +90,11 @@ impl<'a> Found<'a> {
             Some(LimitedBy::Generator) => finding.code == FindingCode::Generator,
             Some(LimitedBy::MaxRate) | None => false,
         };
-        let finding = |level| diagnosis::top_finding(&near(level, evidence, |it| it.trial.spec.turn.is_none()), *capacity);
+        let finding =
+            |level| diagnosis::top_finding(&near(level, evidence, |it| it.trial.spec.turn.is_none()), *capacity);
         // The lightest failed trial above the capacity may be the one that set it, however far above it is.
-        let beyond = |level| evidence.loads(Verdict::Fail).filter(|&load| load > level).reduce(f64::min).unwrap_or(f64::MAX);
+        let beyond =
+            |level| evidence.loads(Verdict::Fail).filter(|&load| load > level).reduce(f64::min).unwrap_or(f64::MAX);
         let beyond = level.map_or(f64::MAX, |level| beyond(level).max(NEAR_FACTOR * level));
         SloCapacity {
             slo: evidence.slo.clone(),
@@ -115,13 +121,26 @@ impl<'a> Found<'a> {
                 let (load, seen) = (self.describe_load(lightest), self.describe_breach(clause, 2.0 * lightest));
                 match model.high.is_some_and(|high| high <= lightest.min(2.0 * evidence.lightest())) {
                     true => (ErrorCode::NoLoadMeetsSlo, format!("no load meets {slo}: even at {load}, {seen}")),
-                    false => (ErrorCode::Undecided, format!("cannot tell whether any load meets {slo}: at {load}, {seen}; give it a larger --budget")),
+                    false => (
+                        ErrorCode::Undecided,
+                        format!(
+                            "cannot tell whether any load meets {slo}: at {load}, {seen}; give it a larger --budget"
+                        ),
+                    ),
                 }
             }
-            _ if evidence.loads(Verdict::Pass).next().is_some() || evidence.trials.iter().all(|it| !it.spec.load.is_paced()) => {
-                (ErrorCode::GeneratorLimit, "too few trials have measured the server under a steady load; give it a larger --budget".to_owned())
+            _ if evidence.loads(Verdict::Pass).next().is_some()
+                || evidence.trials.iter().all(|it| !it.spec.load.is_paced()) =>
+            {
+                (
+                    ErrorCode::GeneratorLimit,
+                    "too few trials have measured the server under a steady load; give it a larger --budget".to_owned(),
+                )
             }
-            _ => (ErrorCode::GeneratorLimit, format!("every trial of {slo} was invalid because of the load generator's own lag or limits")),
+            _ => (
+                ErrorCode::GeneratorLimit,
+                format!("every trial of {slo} was invalid because of the load generator's own lag or limits"),
+            ),
         };
         Some(code.with_message(message))
     }
@@ -142,6 +161,8 @@ impl<'a> Found<'a> {
         }
         let share = Share::of(tally.errors() as f64, tally.scheduled() as f64);
         let worst = self.up_to(level).max_by_key(|measured| measured.observed(None).errors()).filter(|_| share.0 > 0.0);
-        worst.map_or("the server crashed".to_owned(), |worst| format!("{class}errors were {share}: {}", worst.describe_errors()))
+        worst.map_or("the server crashed".to_owned(), |worst| {
+            format!("{class}errors were {share}: {}", worst.describe_errors())
+        })
     }
 }

@@ -9,7 +9,9 @@ mod nearby;
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{CapacityResult, CommandError, CommandResult, ErrorCode, Interval, ResultDetails, SloCapacity};
+use corewise_model::results::{
+    CapacityResult, CommandError, CommandResult, ErrorCode, Interval, ResultDetails, SloCapacity,
+};
 use corewise_model::results::{SpeedPoint, SpeedRecord, Uncertainty};
 use corewise_model::slo::{Clause, Slo};
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
@@ -36,7 +38,10 @@ impl Question for CapacityQuestion {
     fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
         match probe::fatal_error(history) {
             Some(_) => Vec::new(),
-            None => next(&Driver::new(self, Focus::Capacity, history), &history.first().map(|it| it.spec.deployment.clone()).unwrap_or_default()),
+            None => next(
+                &Driver::new(self, Focus::Capacity, history),
+                &history.first().map(|it| it.spec.deployment.clone()).unwrap_or_default(),
+            ),
         }
     }
 
@@ -59,7 +64,8 @@ impl Question for CapacityQuestion {
         let error = probe::fatal_error(history).or_else(|| all.iter().find_map(Found::error));
         let error = error.or_else(|| all.is_empty().then(too_early));
         let details = all.first().map(|first| {
-            let measured = first.evidence.trials.iter().filter_map(|trial| trial.measurement()).map(|it| *it.duration).sum();
+            let measured =
+                first.evidence.trials.iter().filter_map(|trial| trial.measurement()).map(|it| *it.duration).sum();
             ResultDetails::Capacity(CapacityResult {
                 capacity: first.capacity,
                 objectives,
@@ -79,7 +85,8 @@ impl Question for CapacityQuestion {
 }
 
 pub fn too_early() -> CommandError {
-    ErrorCode::GeneratorLimit.with_message("no trial has measured the server under a steady load; give it a larger --budget")
+    ErrorCode::GeneratorLimit
+        .with_message("no trial has measured the server under a steady load; give it a larger --budget")
 }
 
 /// The next round of a search on one deployment, whose trials are the driver's history.
@@ -89,7 +96,11 @@ pub fn next(driver: &Driver, deployment: &Deployment) -> Vec<TrialSpec> {
         let evidence = Evidence::new(driver.history.iter().copied(), slo, driver.search.scale);
         bounds::is_settled(&evidence, driver.search, HOLD.0.min(HOLD.1 * driver.budget))
     };
-    if !round.is_empty() && driver.slos.as_ref().is_some_and(|slos| slos.iter().all(is_settled)) { Vec::new() } else { round }
+    if !round.is_empty() && driver.slos.as_ref().is_some_and(|slos| slos.iter().all(is_settled)) {
+        Vec::new()
+    } else {
+        round
+    }
 }
 
 fn objective(found: &Found, speed: Option<&SpeedRecord>) -> SloCapacity {
@@ -111,7 +122,11 @@ fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Op
     let later = readings(trials, MAX_SPEED_POINTS);
     let warm = &later[later.iter().position(|reading| reading.end > *cold)?..];
     let mean = warm.iter().map(|reading| reading.speed).sum::<f64>() / warm.len() as f64;
-    let steps: Vec<_> = trials.iter().take_while(|trial| trial.spec.purpose == TrialPurpose::WarmUp).filter_map(|it| it.measurement()).collect();
+    let steps: Vec<_> = trials
+        .iter()
+        .take_while(|trial| trial.spec.purpose == TrialPurpose::WarmUp)
+        .filter_map(|it| it.measurement())
+        .collect();
     let step = |(measured, end): (&&Measurement, usize)| {
         let speed = Share::of(later[0].speed * measured.achieved().0, steps[steps.len() - 1].achieved().0).0;
         speed::Reading { end, departures: measured.completed.max(1) as f64, speed }
@@ -120,8 +135,14 @@ fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Op
     let point = |(index, reading): (usize, &speed::Reading)| {
         let own = &trials[index.checked_sub(1).map_or(0, |before| all[before].end)..reading.end];
         let last = history.iter().position(|trial| std::ptr::eq(trial, trials[reading.end - 1])).unwrap_or_default();
-        let costs = own.iter().filter_map(|trial| trial.measurement()).map(|it| Some((it.cpu_per_request()?, it.completed as f64)));
-        let cost = costs.flatten().map(|(cost, count)| (cost * count, count)).reduce(|all, one| (all.0 + one.0, all.1 + one.1));
+        let costs = own
+            .iter()
+            .filter_map(|trial| trial.measurement())
+            .map(|it| Some((it.cpu_per_request()?, it.completed as f64)));
+        let cost = costs
+            .flatten()
+            .map(|(cost, count)| (cost * count, count))
+            .reduce(|all, one| (all.0 + one.0, all.1 + one.1));
         let (speed, chance) = (reading.speed / mean, (2.0 * reading.noise()).exp());
         SpeedPoint {
             seconds: total_time(&history[..=last]).as_secs_f64(),
@@ -131,5 +152,8 @@ fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Op
         }
     };
     let (wander, is_clear) = speed::wander(warm);
-    Some(SpeedRecord { wander: Share(if is_clear { wander } else { 0.0 }), points: all.iter().enumerate().map(point).collect() })
+    Some(SpeedRecord {
+        wander: Share(if is_clear { wander } else { 0.0 }),
+        points: all.iter().enumerate().map(point).collect(),
+    })
 }

@@ -28,12 +28,15 @@ pub struct Broken {
 pub type Sides<'a> = [Vec<&'a Trial>; 2];
 
 pub fn find(sides: &Sides, slo: &Slo) -> Option<Broken> {
-    let of_clause = |clause| failures(sides, clause).or_else(|| pauses(sides, clause)).or_else(|| misses(sides, clause));
+    let of_clause =
+        |clause| failures(sides, clause).or_else(|| pauses(sides, clause)).or_else(|| misses(sides, clause));
     crashes(sides).or_else(|| slo.clauses.iter().filter_map(of_clause).max_by_key(|broken| broken.result))
 }
 
 fn crashes(sides: &Sides) -> Option<Broken> {
-    let [base, own] = sides.each_ref().map(|side| Vec::from_iter(side.iter().filter(|it| matches!(it.outcome, TrialOutcome::Crashed(_)))));
+    let [base, own] = sides
+        .each_ref()
+        .map(|side| Vec::from_iter(side.iter().filter(|it| matches!(it.outcome, TrialOutcome::Crashed(_)))));
     let times = if own.len() > 1 { format!(" {},", counted(own.len() as f64, "time")) } else { String::new() };
     let reason = format!("crashed{times} under {}", own.first()?.spec.load);
     Some(Broken { reason, result: if base.is_empty() { GateResult::Regression } else { GateResult::Undecided } })
@@ -43,7 +46,11 @@ fn crashes(sides: &Sides) -> Option<Broken> {
 fn common<'a>(sides: &Sides<'a>, is_chosen: fn(&Trial) -> bool) -> [Vec<&'a Measurement>; 2] {
     [0, 1].map(|side| {
         let is_common = |trial: &Trial| sides[1 - side].iter().any(|other| other.spec.load == trial.spec.load);
-        sides[side].iter().filter(|trial| is_chosen(trial) && is_common(trial)).filter_map(|trial| trial.measurement()).collect()
+        sides[side]
+            .iter()
+            .filter(|trial| is_chosen(trial) && is_common(trial))
+            .filter_map(|trial| trial.measurement())
+            .collect()
     })
 }
 
@@ -54,12 +61,17 @@ fn pooled(measured: &[&Measurement], clause: &Clause) -> Tally {
 fn failures(sides: &Sides, clause: &Clause) -> Option<Broken> {
     let SloCondition::Errors(allowed) = clause.condition else { return None };
     // A closed loop overloads a slower server, so only its failures count, and not its timeouts.
-    let [base, own] = common(sides, |trial| trial.spec.purpose != TrialPurpose::Probe).map(|side| (pooled(&side, clause), side));
+    let [base, own] =
+        common(sides, |trial| trial.spec.purpose != TrialPurpose::Probe).map(|side| (pooled(&side, clause), side));
     let [base_share, share] = [&base.0, &own.0].map(|tally| Share::of(tally.failed as f64, tally.scheduled() as f64));
     let worst = own.1.iter().max_by_key(|measured| measured.observed(None).failed)?;
     let reason = format!("failed {share} of its requests, and the baseline {base_share}: {}", worst.describe_errors());
-    let result = if own.0.failed as f64 >= MARGIN { GateResult::Regression } else { GateResult::Undecided };
-    (share.0 > allowed.0.max(MARGIN * base_share.0) && base_share <= allowed).then_some(Broken { reason, result })
+    let result = if own.0.failed as f64 >= MARGIN && base_share <= allowed {
+        GateResult::Regression
+    } else {
+        GateResult::Undecided
+    };
+    (share.0 > allowed.0.max(MARGIN * base_share.0)).then_some(Broken { reason, result })
 }
 
 /// Whether the candidate's pauses alone break a clause. A pause shows as a latency far over the limit, and over any that
@@ -70,7 +82,9 @@ fn pauses(sides: &Sides, clause: &Clause) -> Option<Broken> {
     let latency = |trial: &Trial| Some(trial.measurement()?.lag_corrected(clause.class.as_deref()).latency());
     let [(base_used, _), (used, lengths)] = [0, 1].map(|side| {
         let pause = |trial: &&Trial| {
-            let other = sides[1 - side].iter().find(|other| other.spec.round == trial.spec.round && other.spec.turn.is_some())?;
+            let other = sides[1 - side]
+                .iter()
+                .find(|other| other.spec.round == trial.spec.round && other.spec.turn.is_some())?;
             let (own, other) = (latency(trial)?, latency(other)?.max()?);
             // A queue that builds up delays most requests, and a closed loop holds one all the time.
             let usual = if trial.spec.load.is_paced() { *limit } else { own.quantile(0.5)?.max(*limit) };
@@ -98,7 +112,9 @@ fn misses(sides: &Sides, clause: &Clause) -> Option<Broken> {
     let missed = own.iter().filter(|measured| !clause.condition.holds(&pooled(&[measured], clause))).count();
     let load = sides[1].iter().find(|trial| is_steady(trial))?.spec.load;
     let reason = format!("misses {clause} at {load}, where the baseline meets it");
-    (base_used <= 1.0 && used > 1.0 && 3 * missed > 2 * own.len()).then_some(Broken { reason, result: GateResult::Regression })
+    // A pause of the machine can spoil a trial or two of one side.
+    let result = if missed as f64 >= MARGIN { GateResult::Regression } else { GateResult::Undecided };
+    (base_used <= 1.0 && used > 1.0 && 3 * missed > 2 * own.len()).then_some(Broken { reason, result })
 }
 
 /// How the candidate's responses differ grossly from the baseline's, in status, and else in size if that `counts`.
@@ -121,20 +137,33 @@ pub fn different_responses(sides: &Sides, size_counts: bool) -> Option<String> {
         statuses.map(|(&status, &count)| (u64::from(status / 100), count)).collect()
     });
     let was = |class| base.get(class).copied().unwrap_or_default();
-    if let Some((class, share)) = own.iter().find(|(class, share)| is_gross(*share - was(class), count.min(base_count))) {
-        return Some(format!("answered {} of its requests with status {class}xx, and the baseline {}", Share(*share), Share(was(class))));
+    if let Some((class, share)) = own.iter().find(|(class, share)| is_gross(*share - was(class), count.min(base_count)))
+    {
+        return Some(format!(
+            "answered {} of its requests with status {class}xx, and the baseline {}",
+            Share(*share),
+            Share(was(class))
+        ));
     }
 
-    let [(base, base_count), (own, count)] = shares(&|it| it.sizes.iter().map(|(&size, it)| (size.max(MIN_SIZE), it.count())).collect());
+    let [(base, base_count), (own, count)] =
+        shares(&|it| it.sizes.iter().map(|(&size, it)| (size.max(MIN_SIZE), it.count())).collect());
     let up_to = |shares: &BTreeMap<u64, f64>, size: u64| shares.range(..=size).map(|(_, share)| share).sum::<f64>();
     // Sizes are known to a power of two, so one that moves by two of those has more than halved.
-    let moved = |smaller: &BTreeMap<u64, f64>, larger| smaller.keys().map(|&size| up_to(smaller, size) - up_to(larger, size.saturating_mul(2))).fold(0.0, f64::max);
-    let (share, how) = [(moved(&own, &base), "under half"), (moved(&base, &own), "over twice")].into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let moved = |smaller: &BTreeMap<u64, f64>, larger| {
+        smaller.keys().map(|&size| up_to(smaller, size) - up_to(larger, size.saturating_mul(2))).fold(0.0, f64::max)
+    };
+    let (share, how) = [(moved(&own, &base), "under half"), (moved(&base, &own), "over twice")]
+        .into_iter()
+        .max_by(|a, b| a.0.total_cmp(&b.0))?;
     let [base_mean, mean] = measured.each_ref().map(|side| {
         let sum = |term: fn(&Measurement) -> u64| side.iter().map(|it| term(it)).sum::<u64>() as f64;
         readable_number((sum(|it| it.bytes) / sum(|it| it.completed)).round())
     });
     (size_counts && is_gross(share, count.min(base_count))).then(|| {
-        format!("sent {} of its responses at {how} the baseline's size ({mean} bytes on average, against {base_mean})", Share(share))
+        format!(
+            "sent {} of its responses at {how} the baseline's size ({mean} bytes on average, against {base_mean})",
+            Share(share)
+        )
     })
 }

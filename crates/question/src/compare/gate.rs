@@ -1,7 +1,9 @@
 //! Builds the result of a comparison. A failed or undecided regression gate becomes its error.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Gate, GateResult, Metric, Tolerance};
+use corewise_model::results::compare::{
+    CandidateResult, CompareResult, ComparisonOutcome, Gate, GateResult, Metric, Tolerance,
+};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::slo::Slo;
 
@@ -31,7 +33,9 @@ impl GateRule {
         let difference = broken::different_responses(sides, !self.allows_size_change);
         let doubt = difference.as_ref().map(|difference| Doubt::responses_differ(&candidate.side.name, difference));
         // Without a gate, such a difference is often what is being compared.
-        let different = difference.filter(|_| self.max_regression.is_some()).map(|reason| Broken { reason, result: GateResult::Regression });
+        let different = difference
+            .filter(|_| self.max_regression.is_some())
+            .map(|reason| Broken { reason, result: GateResult::Regression });
         let broken = broken::find(sides, slo).into_iter().chain(different).rev().max_by_key(|broken| broken.result);
         let at_best = broken.as_ref().map_or(GateResult::Passed, |broken| broken.result);
         candidate.outcome = match (at_best, candidate.outcome) {
@@ -39,7 +43,11 @@ impl GateRule {
             (GateResult::Undecided, ComparisonOutcome::Better) => ComparisonOutcome::Undecided,
             (_, outcome) => outcome,
         };
-        Checked { candidate: CandidateResult { broken: broken.map(|broken| broken.reason), ..candidate }, at_best, doubt }
+        Checked {
+            candidate: CandidateResult { broken: broken.map(|broken| broken.reason), ..candidate },
+            at_best,
+            doubt,
+        }
     }
 
     pub(super) fn build_result(self, found: CompareResult, checked: Vec<Checked>, doubts: Vec<Doubt>) -> CommandResult {
@@ -49,16 +57,26 @@ impl GateRule {
             Some((Gate { max_regression: tolerance, metric: self.metric, result: judge(worst) }, worst))
         });
         let meets_no_load = |it: &Checked| it.candidate.ratio.is_some() && it.candidate.side.capacity.is_none();
-        let is_unmet = self.metric == Metric::Capacity && checked.iter().all(|it| it.at_best != GateResult::Regression) && found.baseline.capacity.is_none() && checked.iter().all(meets_no_load);
-        let unmet = is_unmet.then(|| ErrorCode::NoLoadMeetsSlo.with_message(format!("no load was found to meet {} on any of the deployments", found.slo)));
-        let (gate, error) = (worst.map(|(gate, _)| gate), unmet.or_else(|| worst.and_then(|(gate, worst)| gate_error(gate, worst))));
+        let is_unmet = self.metric == Metric::Capacity
+            && checked.iter().all(|it| it.at_best != GateResult::Regression)
+            && found.baseline.capacity.is_none()
+            && checked.iter().all(meets_no_load);
+        let unmet = is_unmet.then(|| {
+            ErrorCode::NoLoadMeetsSlo
+                .with_message(format!("no load was found to meet {} on any of the deployments", found.slo))
+        });
+        let (gate, error) =
+            (worst.map(|(gate, _)| gate), unmet.or_else(|| worst.and_then(|(gate, worst)| gate_error(gate, worst))));
         let doubts = one_of_each_code(checked.iter().filter_map(|it| it.doubt.clone()).chain(doubts));
         let found = CompareResult { gate, candidates: checked.into_iter().map(|it| it.candidate).collect(), ..found };
         CommandResult::new(Some(ResultDetails::Compare(Box::new(found))), doubts, error)
     }
 }
 
-fn gate_error(Gate { max_regression, metric, result }: Gate, Checked { candidate, at_best, .. }: &Checked) -> Option<CommandError> {
+fn gate_error(
+    Gate { max_regression, metric, result }: Gate,
+    Checked { candidate, at_best, .. }: &Checked,
+) -> Option<CommandError> {
     let (name, allowed, noun) = (&candidate.side.name, max_regression.0, metric.noun());
     let reason = match candidate.ratio_of(metric) {
         None if metric == Metric::Capacity => "runs at one given load have no capacity".to_owned(),
@@ -74,7 +92,11 @@ fn gate_error(Gate { max_regression, metric, result }: Gate, Checked { candidate
         (GateResult::Passed, _) => None,
         (GateResult::Regression, Some(broken)) => Some(ErrorCode::Regression.with_message(format!("{name} {broken}"))),
         (GateResult::Regression, None) => Some(ErrorCode::Regression.with_message(loss)),
-        (GateResult::Undecided, Some(broken)) => Some(ErrorCode::Undecided.with_message(format!("cannot pass {name}: it {broken}"))),
-        (GateResult::Undecided, None) => Some(ErrorCode::Undecided.with_message(format!("cannot tell whether {loss}: {reason}"))),
+        (GateResult::Undecided, Some(broken)) => {
+            Some(ErrorCode::Undecided.with_message(format!("cannot pass {name}: it {broken}")))
+        }
+        (GateResult::Undecided, None) => {
+            Some(ErrorCode::Undecided.with_message(format!("cannot tell whether {loss}: {reason}")))
+        }
     }
 }

@@ -53,7 +53,8 @@ impl LatencySamples<'_> {
     fn tallies(&self, class: Option<&str>) -> [Vec<Tally>; 2] {
         [0, 1].map(|side| match self {
             Self::Paired(pairs) => {
-                let sum = |trials: &[&Measurement]| Tally::sum(&Vec::from_iter(trials.iter().map(|it| it.observed(class))));
+                let sum =
+                    |trials: &[&Measurement]| Tally::sum(&Vec::from_iter(trials.iter().map(|it| it.observed(class))));
                 pairs.iter().map(|pair| sum(&pair[side])).collect()
             }
             Self::Unpaired(both) => blocks(both[side], class),
@@ -65,9 +66,7 @@ impl LatencySamples<'_> {
         let [under, over] = tallies.each_ref().map(|side| side.iter().map(log).collect::<Option<Vec<_>>>());
         let (under, over) = (under?, over?);
         Some(exponential(match self {
-            Self::Paired(_) => {
-                MeanEstimate::of(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?
-            }
+            Self::Paired(_) => MeanEstimate::of(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?,
             Self::Unpaired(_) => MeanEstimate::of(&over)?.minus(MeanEstimate::of(&under)?),
         }))
     }

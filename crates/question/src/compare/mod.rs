@@ -52,14 +52,21 @@ impl Question for CompareQuestion {
         match (probe::fatal_error(history), driver.proceed()) {
             (Some(_), _) => Vec::new(),
             (None, round) if !round.is_empty() => round,
-            _ => Some(self.another_start(&driver)).filter(|round| !round.is_empty() && !self.is_clear(&driver)).unwrap_or_default(),
+            _ => Some(self.another_start(&driver))
+                .filter(|round| !round.is_empty() && !self.is_clear(&driver))
+                .unwrap_or_default(),
         }
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
         let driver = Driver::new(&self.search, Focus::Compare(self.gate.metric), history);
         let found = driver.slos.as_ref().and_then(|slos| self.result(slos.first()?, &driver, history));
-        let too_few = || ErrorCode::Interrupted.with_message("too few pairs have been measured").into();
+        let too_few = || match self.next(history).is_empty() {
+            true => ErrorCode::Undecided
+                .with_message("the deployments were never measured under load in the same round")
+                .into(),
+            false => ErrorCode::Interrupted.with_message("too few rounds have been measured").into(),
+        };
         let result = found.unwrap_or_else(too_few);
         CommandResult { error: self.fatal_error(history).or(result.error), ..result }
     }
@@ -88,7 +95,9 @@ impl CompareQuestion {
 
     /// Whether the gate is so clear for every candidate that more starts are not needed.
     fn is_clear(&self, driver: &Driver) -> bool {
-        let (Some(tolerance), Some([slo, ..])) = (self.gate.max_regression, driver.slos.as_deref()) else { return false };
+        let (Some(tolerance), Some([slo, ..])) = (self.gate.max_regression, driver.slos.as_deref()) else {
+            return false;
+        };
         let is_clear = |Comparison { checked, paired, .. }: &Comparison| {
             let widened = checked.candidate.ratio_of(self.gate.metric).and_then(|ratio| {
                 let estimate = ratio.estimate.filter(|_| paired.starts >= MIN_STARTS)?;
@@ -100,10 +109,17 @@ impl CompareQuestion {
             }
         };
         let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
-        self.candidates.iter().all(|named| self.comparison(named, &base, &driver.history).as_ref().is_some_and(is_clear))
+        self.candidates
+            .iter()
+            .all(|named| self.comparison(named, &base, &driver.history).as_ref().is_some_and(is_clear))
     }
 
-    fn comparison<'a>(&self, (name, deployment): &(String, Deployment), base: &Found<'a>, history: &[&'a Trial]) -> Option<Comparison<'a>> {
+    fn comparison<'a>(
+        &self,
+        (name, deployment): &(String, Deployment),
+        base: &Found<'a>,
+        history: &[&'a Trial],
+    ) -> Option<Comparison<'a>> {
         let (slo, both) = (base.evidence.slo, [&self.baseline.1, deployment]);
         let (paired, found) = (Paired::new(history, both), Found::of(history, deployment, slo, &self.search));
         let (ratio, capacity) = paired.capacity([base, &found], &self.search);
@@ -116,9 +132,11 @@ impl CompareQuestion {
             warm_up_seconds: WarmUp::of(sides[index].iter().copied()).settled_after(),
         };
         let steady = paired.of_kind(|trial| trial.spec.purpose == TrialPurpose::Steady);
-        let in_block = |block| steady.each_ref().map(|side| Vec::from_iter(side.iter().filter(|it| it.1 == block).map(|it| it.0)));
+        let in_block =
+            |block| steady.each_ref().map(|side| Vec::from_iter(side.iter().filter(|it| it.1 == block).map(|it| it.0)));
         let blocks = (0..paired.blocks).map(in_block).filter(|both| both.iter().all(|side| !side.is_empty()));
-        let load = sides[1].iter().find(|trial| trial.spec.purpose == TrialPurpose::Steady).map(|trial| trial.spec.load);
+        let load =
+            sides[1].iter().find(|trial| trial.spec.purpose == TrialPurpose::Steady).map(|trial| trial.spec.load);
         let candidate = CandidateResult {
             side: side(1, name, capacity),
             outcome: ComparisonOutcome::against(1.0, ratio),
@@ -129,14 +147,21 @@ impl CompareQuestion {
             broken: None,
         };
         let (checked, baseline) = (self.gate.check(candidate, &sides, slo), side(0, &self.baseline.0, base.capacity));
-        (paired.starts > 0 || checked.at_best == GateResult::Regression).then_some(Comparison { checked, found, baseline, paired })
+        (paired.starts > 0 || checked.at_best == GateResult::Regression).then_some(Comparison {
+            checked,
+            found,
+            baseline,
+            paired,
+        })
     }
 
     fn result(&self, slo: &Slo, driver: &Driver, history: &[Trial]) -> Option<CommandResult> {
         let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
-        let all: Vec<_> = self.candidates.iter().map(|it| self.comparison(it, &base, &driver.history)).collect::<Option<_>>()?;
+        let all: Vec<_> =
+            self.candidates.iter().map(|it| self.comparison(it, &base, &driver.history)).collect::<Option<_>>()?;
         let found = [&base].into_iter().chain(all.iter().map(|it| &it.found));
-        let mut doubts = doubts::of_each(&Vec::from_iter(self.all().map(|(name, _)| name.clone()).zip(found)), &driver.history);
+        let mut doubts =
+            doubts::of_each(&Vec::from_iter(self.all().map(|(name, _)| name.clone()).zip(found)), &driver.history);
         let threshold = self.gate.max_regression.map_or(1.0, |tolerance| tolerance.limit(self.gate.metric));
         let wide = |Checked { candidate, .. }: &Checked| {
             let ratio: Interval = candidate.ratio_of(self.gate.metric).filter(|_| candidate.broken.is_none())?;
@@ -144,12 +169,27 @@ impl CompareQuestion {
             Some(if all.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
         };
         doubts.extend(all.iter().filter_map(|it| wide(&it.checked)));
-        let (starts, pairs) = (all.iter().map(|it| it.paired.starts).min()?, all.iter().map(|it| it.paired.rounds()).min());
-        let ended_early = driver.proceed().is_empty() && !self.another_start(driver).is_empty() && self.is_clear(driver);
-        let is_started = history.iter().any(|trial| trial.controls.is_some());
-        doubts.extend((starts < MIN_STARTS && is_started && !ended_early).then(|| Doubt::few_starts(starts)));
+        let (starts, pairs) =
+            (all.iter().map(|it| it.paired.starts).min()?, all.iter().map(|it| it.paired.rounds()).min());
+        let ended_early =
+            driver.proceed().is_empty() && !self.another_start(driver).is_empty() && self.is_clear(driver);
+        doubts.extend(
+            (all.iter().any(|it| it.paired.has_few_starts()) && !ended_early).then(|| Doubt::few_starts(starts)),
+        );
         let (slo, baseline) = (slo.clone(), all.first()?.baseline.clone());
-        let found = CompareResult { slo, baseline, candidates: Vec::new(), pairs, starts: Some(starts), ended_early, gate: None };
-        Some(self.gate.build_result(found, all.into_iter().map(|it| it.checked).collect(), doubts))
+        let found = CompareResult {
+            slo,
+            baseline,
+            candidates: Vec::new(),
+            pairs,
+            starts: Some(starts),
+            ended_early,
+            gate: None,
+        };
+        let errors = [&base].into_iter().chain(all.iter().map(|it| &it.found)).filter_map(Found::error);
+        let unproven = errors.into_iter().find(|error| error.code != ErrorCode::NoLoadMeetsSlo);
+        let result = self.gate.build_result(found, all.into_iter().map(|it| it.checked).collect(), doubts);
+        let is_unmet = result.error.as_ref().is_some_and(|error| error.code == ErrorCode::NoLoadMeetsSlo);
+        Some(CommandResult { error: unproven.filter(|_| is_unmet).or(result.error), ..result })
     }
 }

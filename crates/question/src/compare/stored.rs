@@ -59,7 +59,8 @@ pub fn compare_runs(
     let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
     let doubts = apart.chain(own).collect();
     let (baseline, ended_early) = (base.side(), false);
-    let found = CompareResult { slo, baseline, candidates: Vec::new(), pairs: None, starts: None, ended_early, gate: None };
+    let found =
+        CompareResult { slo, baseline, candidates: Vec::new(), pairs: None, starts: None, ended_early, gate: None };
     Ok(gate.build_result(found, candidates, doubts))
 }
 
@@ -103,7 +104,12 @@ impl NamedRun {
             // Older runs did not record it, but had a light trial, in which requests hardly waited.
             let light = trial.measurement().filter(|_| trial.spec.purpose == TrialPurpose::Light);
             let requests_per_level = trial.spec.requests_per_level.or(light.map(|light| light.offered().0 / level));
-            Some(LoadScale { unit, requests_per_level: requests_per_level.filter(|&rate| rate > 0.0)?, think_time, ..LoadScale::REQUESTS })
+            Some(LoadScale {
+                unit,
+                requests_per_level: requests_per_level.filter(|&rate| rate > 0.0)?,
+                think_time,
+                ..LoadScale::REQUESTS
+            })
         };
         CapacityQuestion {
             goals: vec![goal],
@@ -137,7 +143,9 @@ impl NamedRun {
         let CommandResult { details, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
         let is_unmet = error.as_ref().is_some_and(|error| error.code == ErrorCode::NoLoadMeetsSlo);
         let capacity = match (details, error) {
-            (_, Some(error)) if ![ErrorCode::NoLoadMeetsSlo, ErrorCode::Undecided].contains(&error.code) => return Err(self.input_error(error)),
+            (_, Some(error)) if ![ErrorCode::NoLoadMeetsSlo, ErrorCode::Undecided].contains(&error.code) => {
+                return Err(self.input_error(error));
+            }
             (Some(ResultDetails::Capacity(found)), _) => found.capacity,
             _ => None,
         };
@@ -187,7 +195,12 @@ impl EvaluatedRun<'_> {
 
     /// The log of the CPU time for each request. None with fewer than two trials.
     fn cpu(&self) -> Option<MeanEstimate> {
-        let trials = self.stored.run.trials.iter().filter(|trial| is_evidence(trial) && trial.spec.purpose != TrialPurpose::Light);
+        let trials = self
+            .stored
+            .run
+            .trials
+            .iter()
+            .filter(|trial| is_evidence(trial) && trial.spec.purpose != TrialPurpose::Light);
         let logs: Vec<_> = trials.filter_map(|trial| trial.measurement()?.cpu_per_request()).map(f64::ln).collect();
         let blocks = logs.chunks(logs.len().div_ceil(TIME_BLOCKS).max(1));
         MeanEstimate::of(&Vec::from_iter(blocks.map(|block| block.iter().sum::<f64>() / block.len() as f64)))

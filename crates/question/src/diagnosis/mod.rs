@@ -59,7 +59,8 @@ impl<'a> DeploymentTrials<'a> {
         let ended_at = paced.last().map_or(0.0, |last| level(last));
         let wanted = capacity.map_or(ended_at, |capacity| capacity.interval.estimate_or_low());
         let distance = |level: &f64| (level / wanted).ln().abs();
-        let last = paced.iter().map(|trial| level(trial)).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(wanted);
+        let last =
+            paced.iter().map(|trial| level(trial)).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(wanted);
         paced.retain(|trial| (last / NEAR_FACTOR..=last * NEAR_FACTOR).contains(&level(trial)));
         // A search opens with a few connections, which may have left a large server with time to spare.
         let rate = |trial: &Trial| trial.measurement().map_or(0.0, |measured| measured.achieved().0);

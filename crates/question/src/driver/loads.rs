@@ -31,7 +31,8 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, turn: usize) -> 
         let lowest = evidence.samples.iter().filter_map(|sample| sample.load).fold(f64::INFINITY, f64::min);
         limit.full.max(lowest / 2.5).max(evidence.lightest())
     };
-    let shares = all.iter().zip(&limits).filter_map(|(evidence, limit)| Some(own(evidence, (*limit)?) / limit.as_ref()?.steady));
+    let shares =
+        all.iter().zip(&limits).filter_map(|(evidence, limit)| Some(own(evidence, (*limit)?) / limit.as_ref()?.steady));
     let shares: Vec<_> = shares.filter(|share| share.is_finite()).map(f64::ln).collect();
     let share = (shares.iter().sum::<f64>() / shares.len() as f64).exp();
     let estimate = |(evidence, limit): (&Evidence, &Option<Limit>)| match *limit {
@@ -40,19 +41,31 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, turn: usize) -> 
     };
     let mut estimates: Vec<_> = all.iter().zip(&limits).map(estimate).collect();
     // Loads in proportion to the throughputs make the most alike queues, so they are used unless the estimates rule them out.
-    if let Some(each) = estimates.iter().zip(throughput).map(|(it, rate)| Some((it.as_ref()? / rate).ln())).collect::<Option<Vec<_>>>() {
+    if let Some(each) =
+        estimates.iter().zip(throughput).map(|(it, rate)| Some((it.as_ref()? / rate).ln())).collect::<Option<Vec<_>>>()
+    {
         let mean = each.iter().sum::<f64>() / each.len() as f64;
         if each.iter().all(|own| (own - mean).abs() < MAX_DEPARTURE_FROM_THROUGHPUT) {
             estimates = throughput.iter().map(|rate| Some(rate * mean.exp())).collect();
         }
     }
-    let requests = all.iter().zip(&estimates).filter_map(|(it, estimate)| Some(seconds * (*estimate)? * it.scale.requests_per_level));
-    let (step, position) = (requests.fold(f64::INFINITY, f64::min).powf(-0.5).clamp(STEP.0, STEP.1), POSITIONS[turn % POSITIONS.len()]);
+    let requests = all
+        .iter()
+        .zip(&estimates)
+        .filter_map(|(it, estimate)| Some(seconds * (*estimate)? * it.scale.requests_per_level));
+    let (step, position) =
+        (requests.fold(f64::INFINITY, f64::min).powf(-0.5).clamp(STEP.0, STEP.1), POSITIONS[turn % POSITIONS.len()]);
     let usual = (position * if position < 0.0 { step.max(MIN_STEP_DOWN) } else { step }).exp();
-    let climbs = all.iter().zip(&estimates).map(|(evidence, estimate)| estimate.and_then(|it| Some(climb(it, step, evidence)? / it)));
+    let climbs = all
+        .iter()
+        .zip(&estimates)
+        .map(|(evidence, estimate)| estimate.and_then(|it| Some(climb(it, step, evidence)? / it)));
     let factor = climbs.map(|climb| climb.unwrap_or(0.0)).fold(f64::INFINITY, f64::min).max(usual);
     let load = |((evidence, estimate), guess): ((&Evidence, &Option<f64>), &f64)| {
-        within_reach(estimate.map_or(FIRST_SHARE * guess / evidence.scale.requests_per_level, |it| factor * it), evidence)
+        within_reach(
+            estimate.map_or(FIRST_SHARE * guess / evidence.scale.requests_per_level, |it| factor * it),
+            evidence,
+        )
     };
     all.iter().zip(&estimates).zip(throughput).map(load).collect()
 }
@@ -62,7 +75,8 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, turn: usize) -> 
 fn climb(estimate: f64, step: f64, evidence: &Evidence) -> Option<f64> {
     let open = evidence.samples.iter().rev().filter(|sample| sample.load.is_some());
     let passes = open.take_while(|sample| sample.verdict == Verdict::Pass).count();
-    let latencies = evidence.samples.iter().filter_map(|sample| sample.trial.measurement()?.lag_corrected(None).ok.mean());
+    let latencies =
+        evidence.samples.iter().filter_map(|sample| sample.trial.measurement()?.lag_corrected(None).ok.mean());
     let is_idle = latencies.clone().max()? < latencies.min()?.mul_f64(NO_QUEUEING);
     let growth = if is_idle { 2.0 } else { (step * 2_f64.powi(passes.min(16) as i32 - 1)).exp().min(2.0) };
     let is_open_ended = passes > 0 && evidence.loads(Verdict::Fail).all(|load| load < 0.8 * estimate);

@@ -105,7 +105,8 @@ impl<'a> Driver<'a> {
         let least = groups.iter().min_by(|one, other| seconds(&trials(one)).total_cmp(&seconds(&trials(other))));
         let (group, so_far) = least.map(|group| (*group, trials(group))).unwrap_or_default();
         let is_measured = so_far.iter().filter(|trial| is_evidence(trial) && trial.spec.load.is_paced()).count() > 1;
-        let is_needed = !is_measured && so_far.iter().filter(|trial| trial.spec.replicate.is_some()).count() < MAX_ATTEMPTS;
+        let is_needed =
+            !is_measured && so_far.iter().filter(|trial| trial.spec.replicate.is_some()).count() < MAX_ATTEMPTS;
         let share = match self.focus {
             Focus::Capacity => 1.0,
             _ if is_measured => REPLICATE_SHARES.1,
@@ -113,7 +114,11 @@ impl<'a> Driver<'a> {
         };
         let is_worth_it = self.left() > self.shortest_replicate().max(self.budget / 50.0);
         let group = Vec::from_iter([baseline].into_iter().chain(group).cloned());
-        if is_needed || is_worth_it { self.start(&group, share * self.budget / groups.len() as f64) } else { Vec::new() }
+        if is_needed || is_worth_it {
+            self.start(&group, share * self.budget / groups.len() as f64)
+        } else {
+            Vec::new()
+        }
     }
 
     /// The seconds that a further replicate would need to be worth its start.
@@ -124,13 +129,19 @@ impl<'a> Driver<'a> {
     /// The probes that begin a replicate, which is to be measured for so many seconds.
     pub fn start(&self, group: &[Deployment], seconds: f64) -> Vec<TrialSpec> {
         let (replicate, restart) = (Some(Span::from_secs(seconds)), self.focus != Focus::Capacity);
-        let probe = |deployment| TrialSpec { replicate, restart, ..self.spec(deployment, TrialPurpose::Probe, Load::OneOfEach, probe::WINDOW) };
+        let probe = |deployment| TrialSpec {
+            replicate,
+            restart,
+            ..self.spec(deployment, TrialPurpose::Probe, Load::OneOfEach, probe::WINDOW)
+        };
         group.iter().map(probe).collect()
     }
 
     /// The next round of the last replicate. Empty if that is over.
     pub fn proceed(&self) -> Vec<TrialSpec> {
-        let Some((replicate, planned)) = replicates(&self.history).next_back().and_then(|last| Some((last, last.planned()?))) else {
+        let Some((replicate, planned)) =
+            replicates(&self.history).next_back().and_then(|last| Some((last, last.planned()?)))
+        else {
             return Vec::new();
         };
         let deployments = replicate.deployments();
@@ -140,10 +151,15 @@ impl<'a> Driver<'a> {
             let own = |trial: &&Trial| group.contains(&&trial.spec.deployment);
             let so_far: Vec<_> = replicate.0.iter().copied().filter(own).collect();
             let last = replicate.0.iter().rfind(|trial| trial.spec.replicate.is_none());
-            let is_past = groups[index + 1..].iter().any(|later| last.is_some_and(|last| later.contains(&&last.spec.deployment)));
+            let is_past =
+                groups[index + 1..].iter().any(|later| last.is_some_and(|last| later.contains(&&last.spec.deployment)));
             let is_running = groups.len() == 1 || last.is_some_and(own);
             let time = (planned / groups.len() as f64, self.left() / (groups.len() - index) as f64);
-            if is_past { None } else { self.warm(group, is_running, time).or_else(|| self.measure(group, &so_far, time)) }
+            if is_past {
+                None
+            } else {
+                self.warm(group, is_running, time).or_else(|| self.measure(group, &so_far, time))
+            }
         };
         groups.iter().enumerate().find_map(round_of).unwrap_or_default()
     }
@@ -159,15 +175,21 @@ impl<'a> Driver<'a> {
         let each = left / group.len() as f64;
         let wanted = |deployment: &&Deployment| {
             let own = trials_of(&self.history, deployment);
-            let started = if is_running { own.iter().rposition(|trial| trial.plan.is_some()).unwrap_or(0) } else { own.len() };
+            let started =
+                if is_running { own.iter().rposition(|trial| trial.plan.is_some()).unwrap_or(0) } else { own.len() };
             let mut later = own[started..].iter().skip_while(|trial| trial.spec.purpose != TrialPurpose::WarmUp);
             if later.any(|trial| !is_setup(trial)) {
                 return None;
             }
             let now = WarmUp::of(own[started..].iter().copied());
             // Another start of the same program has shown how long it needs.
-            let earlier = self.history.iter().position(|it| it.spec.deployment.candidate == deployment.candidate && is_evidence(it));
-            let known = earlier.map(|at| WarmUp::of(trials_of(&self.history[..at], &self.history[at].spec.deployment))).filter(|it| it.steps > 0);
+            let earlier = self
+                .history
+                .iter()
+                .position(|it| it.spec.deployment.candidate == deployment.candidate && is_evidence(it));
+            let known = earlier
+                .map(|at| WarmUp::of(trials_of(&self.history[..at], &self.history[at].spec.deployment)))
+                .filter(|it| it.steps > 0);
             let most = MAX_WARM_UP_SHARE * (each + now.seconds);
             let needed = match known {
                 Some(known) => known.record.0,
@@ -191,14 +213,21 @@ impl<'a> Driver<'a> {
         let length = match self.focus {
             Focus::Screen => planned.max(setup),
             // It also takes what is left, if that would be too little for another.
-            _ => Some(planned.max(MIN_MEASURED * setup.max(think))).filter(|length| left + spent > 1.5 * length + setup).unwrap_or(left + spent),
+            _ => Some(planned.max(MIN_MEASURED * setup.max(think)))
+                .filter(|length| left + spent > 1.5 * length + setup)
+                .unwrap_or(left + spent),
         };
         let lights = so_far.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Light).count();
         let Some(slos) = &self.slos else { return (lights < MAX_ATTEMPTS * group.len()).then(|| round.light(length)) };
         // A server that is still getting faster gets there soonest under saturation. Open trials between show how it does.
-        let is_rising = || self.focus == Focus::Capacity && self.may_saturate(group) && spent < length / 2.0 && is_rising(so_far);
+        let is_rising =
+            || self.focus == Focus::Capacity && self.may_saturate(group) && spent < length / 2.0 && is_rising(so_far);
         if so_far.last().is_some_and(|last| last.spec.load.is_paced()) && is_rising() {
-            return Some(round.measure(TrialPurpose::Saturate, 2.0 * round.seconds(TrialPurpose::Saturate, length, self.focus.rounds()), slos));
+            return Some(round.measure(
+                TrialPurpose::Saturate,
+                2.0 * round.seconds(TrialPurpose::Saturate, length, self.focus.rounds()),
+                slos,
+            ));
         }
         let mut end = 0.0;
         let mut kinds = self.focus.kinds();
@@ -209,11 +238,17 @@ impl<'a> Driver<'a> {
             let done = so_far.iter().filter(|trial| trial.spec.purpose == purpose && trial.measurement().is_some());
             let wanted = round.seconds(purpose, length, self.focus.rounds());
             // The wait for the last responses comes on top of a trial's length.
-            let stretch = done.clone().next_back().map_or(1.0, |last| last.took.div_duration_f64(*last.spec.duration).max(1.0));
+            let stretch =
+                done.clone().next_back().map_or(1.0, |last| last.took.div_duration_f64(*last.spec.duration).max(1.0));
             let fits = (end - spent) / stretch / group.len() as f64;
-            let least = if matches!(purpose, TrialPurpose::Saturate | TrialPurpose::Steady | TrialPurpose::Confirm) { 1 } else { 2 };
+            let least = if matches!(purpose, TrialPurpose::Saturate | TrialPurpose::Steady | TrialPurpose::Confirm) {
+                1
+            } else {
+                2
+            };
             let is_owed = done.count() < least * group.len();
-            (is_owed || last <= Some(index) && fits > 0.4 * wanted).then_some((purpose, if is_owed { wanted } else { wanted.min(fits) }))
+            (is_owed || last <= Some(index) && fits > 0.4 * wanted)
+                .then_some((purpose, if is_owed { wanted } else { wanted.min(fits) }))
         });
         due.map(|(purpose, seconds)| round.measure(purpose, seconds, slos))
     }

@@ -31,7 +31,9 @@ pub fn is_setup(trial: &Trial) -> bool {
 /// Whether the server crashed, or every request failed. A server that has gone away must not be taken for a slow one.
 pub fn is_breakdown(trial: &Trial) -> bool {
     match &trial.outcome {
-        TrialOutcome::Measured(it) => it.scheduled() > 0 && it.classes.iter().all(|class| class.observed.ok.count() == 0),
+        TrialOutcome::Measured(it) => {
+            it.scheduled() > 0 && it.classes.iter().all(|class| class.observed.ok.count() == 0)
+        }
         TrialOutcome::Crashed(_) | TrialOutcome::FailedToStart(_) => true,
         TrialOutcome::Lost(_) => false,
     }

@@ -18,7 +18,7 @@ use crate::search::tightest_limit;
 
 /// The shortest trial, and the longest round, in seconds. A crash of corewise loses one round.
 const SECONDS: (f64, f64) = (0.1, 10.0);
-/// A trial is lengthened until it holds this many requests and lasts this many latencies, but at most fourfold.
+/// A trial is lengthened until it holds this many requests and lasts this many latencies, as far as the time allows.
 const MIN_CONTENT: (f64, f64) = (60.0, 5.0);
 /// The shortest step of a warm-up, in seconds.
 const WARM_UP_STEP: f64 = 0.2;
@@ -55,7 +55,10 @@ pub struct Round<'a> {
 }
 
 fn closed_loops<'a>(trials: &[&'a Trial]) -> impl DoubleEndedIterator<Item = &'a Measurement> {
-    trials.iter().filter(|trial| matches!(trial.spec.load, Load::Connections(_))).filter_map(|trial| trial.measurement())
+    trials
+        .iter()
+        .filter(|trial| matches!(trial.spec.load, Load::Connections(_)))
+        .filter_map(|trial| trial.measurement())
 }
 
 impl<'a> Round<'a> {
@@ -88,7 +91,8 @@ impl<'a> Round<'a> {
     pub fn seconds(&self, purpose: TrialPurpose, length: f64, rounds: f64) -> f64 {
         let sides = self.group.len() as f64;
         // The queue of users takes about their think time to follow a change of load.
-        let think = self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
+        let think =
+            self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
         let longest = length / f64::max(rounds / 3.0, 5.0) / sides;
         self.needed().max(think.as_secs_f64()).min(longest).max(usual).min(SECONDS.1 / sides).max(SECONDS.0)
@@ -126,12 +130,15 @@ impl<'a> Round<'a> {
         };
         let capacity = |evidence: &Evidence| {
             let limit = evidence.estimator().map(|estimator| estimator.point().steady).filter(|&limit| limit > 0.0);
-            limit.map_or(evidence.throughput() / 2.0, |limit| limit.min(2.0 * loads::heaviest(evidence))).max(evidence.lightest())
+            limit
+                .map_or(evidence.throughput() / 2.0, |limit| limit.min(2.0 * loads::heaviest(evidence)))
+                .max(evidence.lightest())
         };
         let levels = match (purpose, self.driver.focus) {
-            (TrialPurpose::Steady, Focus::Scale) => {
-                evidence(&slos[0]).iter().map(|it| at_utilisation(it).unwrap_or(STEADY_UTILISATION * capacity(it))).collect()
-            }
+            (TrialPurpose::Steady, Focus::Scale) => evidence(&slos[0])
+                .iter()
+                .map(|it| at_utilisation(it).unwrap_or(STEADY_UTILISATION * capacity(it)))
+                .collect(),
             (TrialPurpose::Steady, _) => {
                 let earlier = self.driver.history.iter().filter(|trial| trial.spec.purpose == purpose);
                 let earlier = trials().chain(earlier).find_map(|trial| trial.spec.load.level()).map(|(level, _)| level);
@@ -169,9 +176,11 @@ impl<'a> Round<'a> {
         // A turn must be long enough for a queue to reach the limit. The queue of users lasts from turn to turn, but its
         // requests are sent again unmeasured.
         let (limit, needed) = (self.limit().unwrap_or(TURN.0), self.needed() / 3.0);
-        let turn = if self.driver.search.scale.unit == LoadUnit::Users { 2.0 * limit } else { (3.0 * limit).min(TURN.1) };
+        let turn =
+            if self.driver.search.scale.unit == LoadUnit::Users { 2.0 * limit } else { (3.0 * limit).min(TURN.1) };
         // These two are for each deployment's telemetry, which needs the machine to itself.
-        let is_whole = self.driver.focus == Focus::Scale && matches!(purpose, TrialPurpose::Confirm | TrialPurpose::Steady);
+        let is_whole =
+            self.driver.focus == Focus::Scale && matches!(purpose, TrialPurpose::Confirm | TrialPurpose::Steady);
         let loads = levels.into_iter().map(|level| self.driver.search.load_at(level)).collect();
         self.specs(purpose, loads, seconds, (!is_whole).then_some(turn.max(needed)))
     }
@@ -180,7 +189,8 @@ impl<'a> Round<'a> {
         let millis = |seconds: f64| Span::from_millis((seconds * 1e3).ceil() as u64);
         let turns = turn.filter(|_| self.group.len() > 1).map(|turn| (seconds / turn.max(TURN.0)).round().max(1.0));
         let scale = self.driver.search.scale;
-        let mut classes: Vec<_> = self.driver.search.goals.iter().flat_map(|goal| &goal.clauses).filter_map(|it| it.class.clone()).collect();
+        let mut classes: Vec<_> =
+            self.driver.search.goals.iter().flat_map(|goal| &goal.clauses).filter_map(|it| it.class.clone()).collect();
         classes.sort();
         classes.dedup();
         let busy = |measured: &Measurement| measured.generators.iter().map(|it| it.busy.0).sum::<f64>();
@@ -189,7 +199,12 @@ impl<'a> Round<'a> {
             let last = trials.iter().rev().filter(|it| it.spec.flow.is_some()).find_map(|it| it.measurement());
             last.is_some_and(|it| it.flow.is_none())
         };
+        let had_errors = |trials: &Vec<&Trial>| {
+            trials.last().and_then(|it| it.measurement()).is_some_and(|it| it.observed(None).errors() > 0)
+        };
         let filling = match loads[0].is_paced() && turns.is_none() {
+            // What a heavier trial used up, such as the allowance of a rate limit, has to come back first.
+            _ if loads[0].is_paced() && self.trials.iter().any(had_errors) => FILLING_SHARE * seconds,
             // Where no flow is recorded, the queue has to fill before the trial begins.
             true if self.trials.iter().any(is_inferred) => FILLING_SHARE * seconds,
             // On a server that mostly waits, such as a distant one, nothing would depart at first.
@@ -201,7 +216,7 @@ impl<'a> Round<'a> {
             TrialSpec {
                 warmup: millis(filling),
                 flow: Some(FlowSpec { classes: classes.clone(), is_one_loop_enough }),
-                turn: turns.map(|turns| millis(seconds / turns)),
+                turn: turns.map(|turns| millis((seconds - filling) / turns)),
                 requests_per_level: (scale.unit != LoadUnit::RequestsPerSecond).then_some(scale.requests_per_level),
                 ..self.driver.spec(deployment, purpose, load, millis(seconds - filling))
             }
@@ -214,8 +229,10 @@ impl<'a> Round<'a> {
 /// load, so this goes by the trial that came nearest. None if no trial came near.
 fn at_utilisation(evidence: &Evidence) -> Option<f64> {
     let open = evidence.samples.iter().filter(|sample| sample.load.is_some());
-    let each = open.filter_map(|sample| Some((sample.trial.measurement()?.achieved().0, sample.trial.utilisation()?.0)));
+    let each =
+        open.filter_map(|sample| Some((sample.trial.measurement()?.achieved().0, sample.trial.utilisation()?.0)));
     let distance = |&(_, busy): &(f64, f64)| (busy - STEADY_UTILISATION).abs();
-    let (rate, busy) = each.min_by(|one, other| distance(one).total_cmp(&distance(other))).filter(|it| distance(it) < 0.2)?;
+    let (rate, busy) =
+        each.min_by(|one, other| distance(one).total_cmp(&distance(other))).filter(|it| distance(it) < 0.2)?;
     Some(rate * STEADY_UTILISATION / busy / evidence.scale.requests_per_level)
 }

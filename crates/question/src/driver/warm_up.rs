@@ -31,7 +31,9 @@ impl WarmUp {
     /// From the first of these trials of one deployment up to its next start.
     pub fn of<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Self {
         let trials = trials.into_iter().skip_while(|trial| trial.spec.purpose != TrialPurpose::WarmUp).enumerate();
-        let steps = trials.take_while(|(index, trial)| trial.spec.purpose == TrialPurpose::WarmUp && (*index == 0 || trial.plan.is_none()));
+        let steps = trials.take_while(|(index, trial)| {
+            trial.spec.purpose == TrialPurpose::WarmUp && (*index == 0 || trial.plan.is_none())
+        });
         let (mut found, mut first, mut record) = (Self::default(), None, 0.0);
         for measured in steps.filter_map(|(_, trial)| trial.measurement()) {
             let (rate, end) = (measured.achieved().0, found.seconds + measured.duration.as_secs_f64());
@@ -65,18 +67,26 @@ pub struct Warming<'a> {
 
 impl<'a> Warming<'a> {
     pub fn of(history: &[&'a Trial]) -> Self {
-        let trials: Vec<_> = history.iter().copied().filter(|trial| trial.spec.load != Load::OneOfEach && trial.measurement().is_some()).collect();
+        let trials: Vec<_> = history
+            .iter()
+            .copied()
+            .filter(|trial| trial.spec.load != Load::OneOfEach && trial.measurement().is_some())
+            .collect();
         let (warm_up, later) = (WarmUp::of(history.iter().copied()), readings(&trials, PARTS));
         let parts = speed::cold_count(&later);
         // The closed loops up to the first warm trial may have been cold too.
-        let next_open = |from: usize| from + trials[from..].iter().take_while(|trial| !trial.spec.load.is_paced()).count();
-        let cold = parts.checked_sub(1).map_or(trials.iter().take_while(|trial| !is_evidence(trial)).count(), |last| next_open(later[last].end));
+        let next_open =
+            |from: usize| from + trials[from..].iter().take_while(|trial| !trial.spec.load.is_paced()).count();
+        let cold = parts
+            .checked_sub(1)
+            .map_or(trials.iter().take_while(|trial| !is_evidence(trial)).count(), |last| next_open(later[last].end));
         let under_load = |trials: &[&Trial]| trials.iter().map(|trial| trial.spec.duration.as_secs_f64()).sum::<f64>();
         let seconds = match parts {
             0 if later.len() < PARTS / 2 => warm_up.settled_after(),
             0 => Some(warm_up.record.0),
             // A speed that rose for most of the run has not been steady for long enough to tell.
-            _ => Some(under_load(&trials[..cold])).filter(|&cold| cold < under_load(&trials) / 2.0 || !speed::is_rising(&later)),
+            _ => Some(under_load(&trials[..cold]))
+                .filter(|&cold| cold < under_load(&trials) / 2.0 || !speed::is_rising(&later)),
         };
         Self { trials, cold, seconds }
     }
@@ -90,8 +100,14 @@ impl<'a> Warming<'a> {
 
 /// At most `most` readings of the speed under an open load. Each ends at a number of `trials`.
 pub fn readings(trials: &[&Trial], most: usize) -> Vec<Reading> {
-    let open: Vec<_> = (0..trials.len()).filter(|&index| is_evidence(trials[index]) && trials[index].spec.load.is_paced()).collect();
-    let readings = speed::readings(&Vec::from_iter(open.iter().filter_map(|&index| Some((trials[index].spec.load.level()?.0, sample::levels(trials[index]))))), most);
+    let open: Vec<_> =
+        (0..trials.len()).filter(|&index| is_evidence(trials[index]) && trials[index].spec.load.is_paced()).collect();
+    let readings = speed::readings(
+        &Vec::from_iter(
+            open.iter().filter_map(|&index| Some((trials[index].spec.load.level()?.0, sample::levels(trials[index])))),
+        ),
+        most,
+    );
     readings.into_iter().map(|reading| Reading { end: open[reading.end - 1] + 1, ..reading }).collect()
 }
 

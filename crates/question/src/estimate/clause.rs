@@ -63,7 +63,9 @@ impl<'a> ClauseModel<'a> {
         let most_miss = if is_mean { 2.0 } else { ceiling(condition) / 2.0 };
         let values = model.values(&vec![1.0; samples.len()]);
         let last_met = values.iter().rposition(|&used| used < most_miss).unwrap_or(0);
-        model.counted_levels = (0..=MAX_LEVEL).take_while(|&level| middle(level) <= LEVELS_BEYOND_LIMIT * (middle(last_met) + 2.0)).count();
+        model.counted_levels = (0..=MAX_LEVEL)
+            .take_while(|&level| middle(level) <= LEVELS_BEYOND_LIMIT * (middle(last_met) + 2.0))
+            .count();
         model
     }
 
@@ -98,7 +100,8 @@ impl<'a> ClauseModel<'a> {
     /// weight for each sample. `saturates` says whether a queue that grows without limit breaks this clause.
     pub fn limit(&self, Draw { weights, quantile }: &Draw, (least, most): (f64, f64), saturates: bool) -> Limit {
         let values = self.values(weights);
-        let [queue, cautious] = [false, true].map(|is_cautious| saturates.then(|| self.queue(weights, is_cautious)).flatten());
+        let [queue, cautious] =
+            [false, true].map(|is_cautious| saturates.then(|| self.queue(weights, is_cautious)).flatten());
         let by = |queue: &Option<Queue>, load| queue.as_ref().map_or(0.0, |queue| queue.mean(load, &values).0);
         let predicted = |load| by(&queue, load);
         let (mut residuals, mut before) = (Vec::new(), 0.0);
@@ -108,9 +111,18 @@ impl<'a> ClauseModel<'a> {
             let predicted = predicted(if self.arrivals.is_closed { load.max(before) } else { load });
             // A crash fails requests, and says nothing of latency.
             let counts = sample.trial.measurement().is_some() || matches!(self.condition, SloCondition::Errors(_));
+            // What a stall adds to the mean grows with the load, as queueing does.
+            let has_stall = !sample.stalls.is_empty()
+                && matches!(self.condition, SloCondition::Latency(Statistic::Percentile(_), _));
             // A trial with few requests of the class says little.
             let weight = weight * if sample.trial.measurement().is_some() { (count / BORROW.0).min(1.0) } else { 1.0 };
-            residuals.extend((counts && predicted < MAX_PREDICTED).then_some(Residual { load, used: *used, predicted, weight }));
+            residuals.extend((counts && predicted < MAX_PREDICTED).then_some(Residual {
+                load,
+                used: *used,
+                predicted,
+                weight,
+                has_stall,
+            }));
             before = load;
         }
         let excess = Excess::fit(&residuals, ceiling(self.condition), *quantile);
@@ -148,7 +160,8 @@ fn used_by(row: &LatencyRow, condition: SloCondition, scale: f64, beyond: Option
 /// The trial's own, finer histogram tells how many requests in the bucket of the limit missed it.
 fn used_by_level(condition: SloCondition, tally: &Tally, rows: &[LatencyRow]) -> Vec<(usize, Used)> {
     let SloCondition::Latency(_, limit) = condition else { return Vec::new() };
-    let [least, most] = [0.0, 1.0].map(|share| rows.iter().map(|row| used_by(row, condition, 1.0, Some(share))).sum::<f64>());
+    let [least, most] =
+        [0.0, 1.0].map(|share| rows.iter().map(|row| used_by(row, condition, 1.0, Some(share))).sum::<f64>());
     let over = |limit: Duration| (tally.ok.count_over(limit) + tally.timed_out.count_over(limit)) as f64;
     let beyond = (most > least).then(|| ((ceiling(condition) * over(*limit) - least) / (most - least)).clamp(0.0, 1.0));
     rows.iter().map(|row| (row.level.min(MAX_LEVEL), Used(used_by(row, condition, 1.0, beyond), row.count()))).collect()
@@ -165,7 +178,10 @@ fn borrowed(condition: SloCondition, pooled: &[Vec<&LatencyRow>]) -> Vec<Used> {
         let mut all = Used::default();
         for &other in &seen {
             let scale = (middle(level) + 1.0) / (middle(other) + 1.0);
-            all = Used(all.0 + pooled[other].iter().map(|row| used_by(row, condition, scale, None)).sum::<f64>(), all.1 + counts[other]);
+            all = Used(
+                all.0 + pooled[other].iter().map(|row| used_by(row, condition, scale, None)).sum::<f64>(),
+                all.1 + counts[other],
+            );
             if all.1 >= BORROW.0 {
                 break;
             }

@@ -6,6 +6,10 @@
 const POWERS: [f64; 10] = [0.0, 1.0, 2.0, 3.5, 6.0, 10.0, 18.0, 35.0, 80.0, 300.0];
 /// The power that is assumed where the trials do not tell, and the spread of that prior on a log scale.
 const USUAL_POWER: (f64, f64) = (6.0, 2.0);
+/// The same where the excess comes from stalls, which hurt at light loads too.
+const STALL_POWER: (f64, f64) = (0.0, 0.6);
+/// Most trials miss a stall by luck, so it takes this many without one to count as one trial.
+const STALL_DISPERSION: f64 = 15.0;
 /// Added to each prediction, so that a stray miss where none is predicted does not decide the fit.
 const FLOOR: f64 = 0.02;
 /// One trial far off any curve must not make all the others worthless.
@@ -17,6 +21,7 @@ pub struct Residual {
     pub used: f64,
     pub predicted: f64,
     pub weight: f64,
+    pub has_stall: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,24 +47,41 @@ impl Excess {
             };
             let slope = |size: f64| -> f64 {
                 let below_ceiling = each(size).filter(|&(.., mean)| mean < ceiling);
-                below_ceiling.map(|(it, excess, mean)| it.weight * (it.used + FLOOR - mean) * excess / (mean + mean * mean)).sum()
+                below_ceiling
+                    .map(|(it, excess, mean)| it.weight * (it.used + FLOOR - mean) * excess / (mean + mean * mean))
+                    .sum()
             };
-            let (mut low, mut high) = (-6.0 - shapes.iter().fold(1.0, |most, &it| f64::max(most, it)).ln(), ceiling.ln());
+            let (mut low, mut high) =
+                (-6.0 - shapes.iter().fold(1.0, |most, &it| f64::max(most, it)).ln(), ceiling.ln());
             while high - low > 0.02 {
                 let middle = low.midpoint(high);
                 if slope(middle.exp()) > 0.0 { low = middle } else { high = middle }
             }
-            let of_trial = |(it, _, mean): (&Residual, f64, f64)| it.weight * ((it.used + FLOOR) * (mean / (1.0 + mean)).ln() - mean.ln_1p());
-            let squares = |(it, _, mean): (&Residual, f64, f64)| it.weight * (it.used + FLOOR - mean).powi(2) / (mean + mean * mean);
+            let of_trial = |(it, _, mean): (&Residual, f64, f64)| {
+                it.weight * ((it.used + FLOOR) * (mean / (1.0 + mean)).ln() - mean.ln_1p())
+            };
+            let squares = |(it, _, mean): (&Residual, f64, f64)| {
+                it.weight * (it.used + FLOOR - mean).powi(2) / (mean + mean * mean)
+            };
             let size = low.exp();
-            (each(size).map(of_trial).sum::<f64>(), each(size).map(squares).sum::<f64>(), Self { size, reference, power })
+            (
+                each(size).map(of_trial).sum::<f64>(),
+                each(size).map(squares).sum::<f64>(),
+                Self { size, reference, power },
+            )
         };
         let fits = POWERS.map(fit);
         let (best, squares, _) = fits.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
         // Pauses make trials scatter more than that variance allows, and each then says less.
         let dispersion = (squares / trials.iter().map(|trial| trial.weight).sum::<f64>()).clamp(1.0, MAX_DISPERSION);
-        let prior = |power: f64| -(((power + 1.0) / (USUAL_POWER.0 + 1.0)).ln() / USUAL_POWER.1).powi(2) / 2.0;
-        let posterior = fits.map(|(likelihood, _, fit)| (((likelihood - best) / dispersion + prior(fit.power)).exp(), fit));
+        let beyond = |it: &Residual| it.weight * (it.used - it.predicted).max(0.0);
+        let stalled =
+            trials.iter().filter(|it| it.has_stall).map(beyond).sum::<f64>() / trials.iter().map(beyond).sum::<f64>();
+        let ((usual, spread), dispersion) =
+            if stalled > 0.5 { (STALL_POWER, STALL_DISPERSION) } else { (USUAL_POWER, dispersion) };
+        let prior = |power: f64| -(((power + 1.0) / (usual + 1.0)).ln() / spread).powi(2) / 2.0;
+        let posterior =
+            fits.map(|(likelihood, _, fit)| (((likelihood - best) / dispersion + prior(fit.power)).exp(), fit));
         let mut left = quantile * posterior.iter().map(|(weight, _)| weight).sum::<f64>();
         let reaches = |(weight, _): &(f64, Self)| {
             left -= weight;

@@ -41,9 +41,13 @@ fn clients(measured: &Measurement) -> Tally {
 pub fn flow(measured: &Measurement, classes: impl Iterator<Item = Tally>) -> Flow {
     let (clients, seconds) = (clients(measured), measured.duration.as_secs_f64());
     let departures = clients.scheduled() as f64 * measured.completed as f64 / measured.scheduled().max(1) as f64;
-    let found: Vec<_> = parts(&clients).map(|(share, _, latency)| (share, poisson(latency * measured.per_second(departures as u64).0))).collect();
+    let found: Vec<_> = parts(&clients)
+        .map(|(share, _, latency)| (share, poisson(latency * measured.per_second(departures as u64).0)))
+        .collect();
     let mut levels = BTreeMap::<usize, LevelCounts>::new();
-    for (level, share) in found.iter().flat_map(|(part, levels)| levels.iter().map(move |(level, share)| (*level, part * share))) {
+    for (level, share) in
+        found.iter().flat_map(|(part, levels)| levels.iter().map(move |(level, share)| (*level, part * share)))
+    {
         levels.entry(level).or_default().seconds += share * seconds;
         levels.entry(level).or_default().arrivals += share * clients.scheduled() as f64;
         // Each arrival at a number is matched by a departure from the next, which is mostly of the same level.
@@ -69,7 +73,8 @@ pub fn flow(measured: &Measurement, classes: impl Iterator<Item = Tally>) -> Flo
 fn parts(tally: &Tally) -> impl Iterator<Item = (f64, (f64, f64), f64)> + use<> {
     let latency = tally.latency();
     let beyond = |index: i32| if index > PARTS.0 { 0.0 } else { (1.0 - PARTS.1).powi(index) };
-    let shares = (0..=PARTS.0).flat_map(|index| [beyond(index), beyond(index).midpoint(beyond(index + 1))]).chain([0.0]);
+    let shares =
+        (0..=PARTS.0).flat_map(|index| [beyond(index), beyond(index).midpoint(beyond(index + 1))]).chain([0.0]);
     let at: Vec<_> = latency.quantiles(shares.map(|beyond| 1.0 - beyond)).map(|time| time.as_secs_f64()).collect();
     let part = |(at, index): (&[f64], i32)| (beyond(index) - beyond(index + 1), (at[0], at[2]), at[1]);
     let parts: Vec<_> = at.windows(3).step_by(2).zip(0..).map(part).collect();

@@ -14,8 +14,8 @@ pub mod speed;
 use corewise_model::load::{LoadScale, LoadUnit};
 use corewise_model::results::Interval;
 use corewise_model::slo::{Clause, Slo, SloCondition};
-use corewise_model::units::Span;
 use corewise_model::trial::Trial;
+use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
 
 use self::clause::ClauseModel;
@@ -28,6 +28,8 @@ use self::sample::{Sample, is_evidence};
 const HALF_WEIGHT_DISTANCE: f64 = 0.35;
 /// The estimate is sought up to this multiple of the heaviest load so far.
 const MAX_EXTRAPOLATION: f64 = 4.0;
+/// Readings of the speed with this much noise show about half of its wander.
+const MAX_NOISE: f64 = 0.1;
 /// The lightest load that counts is this share of the highest throughput.
 const LIGHTEST_SHARE: f64 = 0.02;
 
@@ -51,11 +53,23 @@ impl<'a> Evidence<'a> {
     }
 
     /// Each trial comes with its block.
-    pub fn in_blocks(trials: impl Iterator<Item = (&'a Trial, usize)>, blocks: usize, slo: &'a Slo, scale: LoadScale) -> Self {
+    pub fn in_blocks(
+        trials: impl Iterator<Item = (&'a Trial, usize)>,
+        blocks: usize,
+        slo: &'a Slo,
+        scale: LoadScale,
+    ) -> Self {
         let trials: Vec<_> = trials.filter(|(trial, _)| is_evidence(trial)).collect();
         let samples: Vec<_> = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
         let requests_per_client = requests_per_client(&samples, scale);
-        Self { slo, scale, trials: trials.into_iter().map(|(trial, _)| trial).collect(), samples, blocks, requests_per_client }
+        Self {
+            slo,
+            scale,
+            trials: trials.into_iter().map(|(trial, _)| trial).collect(),
+            samples,
+            blocks,
+            requests_per_client,
+        }
     }
 
     /// The loads at which an open loop had this verdict.
@@ -77,14 +91,19 @@ impl<'a> Evidence<'a> {
     /// What resampling the trials cannot show.
     pub fn unseen(&self) -> Unseen {
         let open = self.samples.iter().filter_map(|sample| Some((sample.load?, sample.levels.clone())));
-        let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
+        let readings = speed::readings(&Vec::from_iter(open), usize::MAX);
+        // Few readings of few requests may hide some wander, or show only a part of it.
+        let hidden = readings.iter().map(|it| it.noise()).fold(0.0, f64::max) / MAX_NOISE;
+        let wander = speed::wander(&readings).0 * (1.0 + hidden.min(1.0));
         Unseen { wander, departures: self.samples.iter().map(Sample::departures).sum() }
     }
 
     /// An estimator for the SLO with its limits on latency multiplied by `times`.
     pub fn estimator_at(&self, times: f64) -> Option<Estimator<'_>> {
         let scaled = |(index, clause): (usize, &Clause)| match clause.condition {
-            SloCondition::Latency(statistic, limit) => (index, SloCondition::Latency(statistic, Span(limit.mul_f64(times)))),
+            SloCondition::Latency(statistic, limit) => {
+                (index, SloCondition::Latency(statistic, Span(limit.mul_f64(times))))
+            }
             errors => (index, errors),
         };
         self.estimator_of(self.slo.clauses.iter().enumerate().map(scaled).collect())
@@ -98,10 +117,15 @@ impl<'a> Evidence<'a> {
     /// An estimator for other conditions, each on the requests of the SLO's clause with that index.
     pub fn estimator_of(&self, conditions: Vec<(usize, SloCondition)>) -> Option<Estimator<'_>> {
         let heaviest = self.samples.iter().filter_map(|sample| sample.load).reduce(f64::max)?;
-        let arrivals = Arrivals { rate: self.scale.requests_per_level / self.requests_per_client, is_closed: self.scale.unit == LoadUnit::Users };
+        let arrivals = Arrivals {
+            rate: self.scale.requests_per_level / self.requests_per_client,
+            is_closed: self.scale.unit == LoadUnit::Users,
+        };
         let is_latency = |condition: &SloCondition| matches!(condition, SloCondition::Latency(..));
         let has_latency = conditions.iter().any(|(_, condition)| is_latency(condition));
-        let model = |(index, condition)| (ClauseModel::new(&self.samples, arrivals, index, condition), is_latency(&condition) || !has_latency);
+        let model = |(index, condition)| {
+            (ClauseModel::new(&self.samples, arrivals, index, condition), is_latency(&condition) || !has_latency)
+        };
         let mut estimator = Estimator {
             evidence: self,
             clauses: conditions.into_iter().map(model).collect(),
@@ -140,13 +164,17 @@ impl Estimator<'_> {
     /// The limit of each clause.
     pub fn limits(&self, draw: &Draw) -> Vec<Limit> {
         let samples = self.evidence.samples.iter().zip(&self.nearness);
-        let draw = Draw { weights: samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]).collect(), ..*draw };
+        let draw = Draw {
+            weights: samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]).collect(),
+            ..*draw
+        };
         self.clauses.iter().map(|(clause, saturates)| clause.limit(&draw, self.range, *saturates)).collect()
     }
 
     /// The limit of the tightest clause.
     pub fn limit(&self, draw: &Draw) -> Limit {
-        let lower = |one: Limit, other: Limit| Limit { steady: one.steady.min(other.steady), full: one.full.min(other.full) };
+        let lower =
+            |one: Limit, other: Limit| Limit { steady: one.steady.min(other.steady), full: one.full.min(other.full) };
         self.limits(draw).into_iter().fold(Limit { steady: f64::INFINITY, full: f64::INFINITY }, lower)
     }
 
@@ -192,9 +220,12 @@ pub fn combine(limits: &Resampled<Limit>, Unseen { wander, departures }: Unseen)
     let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
     let loss = 1.0 - limits.point.full / limits.point.steady;
     let share = ramp(loss / chance.min(0.3), EXCESS_COUNTS);
-    let Interval { estimate, low, high } = limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();
+    let Interval { estimate, low, high } =
+        limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();
     let Some(centre) = estimate.filter(|&estimate| estimate > 0.0) else { return Interval { estimate, low, high } };
-    let widened = |end: f64, by: f64| (end / centre).ln().abs().max(MIN_HALF_WIDTH / departures.sqrt()).hypot(MODEL_ERROR).hypot(by).exp();
+    let widened = |end: f64, by: f64| {
+        (end / centre).ln().abs().max(MIN_HALF_WIDTH / departures.sqrt()).hypot(MODEL_ERROR).hypot(by).exp()
+    };
     // The excess is mostly rare events, of which a run more often sees too few than too many.
     let unseen = (UNSEEN_DIPS * wander).hypot(loss.min(MAX_UNSEEN_EXCESS));
     Interval { estimate, low: centre / widened(low, unseen), high: high.map(|high| centre * widened(high, 0.0)) }

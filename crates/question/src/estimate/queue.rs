@@ -92,13 +92,15 @@ impl Queue {
             bins.iter().for_each(|(_, bin)| sum.add(bin, 1.0));
             sum
         };
-        let first_of_top = |share: f64| (1..bins.len()).rfind(|&first| sum(&bins[first..]).departures >= share * all).unwrap_or(1);
+        let first_of_top =
+            |share: f64| (1..bins.len()).rfind(|&first| sum(&bins[first..]).departures >= share * all).unwrap_or(1);
         let (mut share, mut top) = (TOP_SHARE, first_of_top(TOP_SHARE));
         while share > 2.0 * MIN_BIN.0 {
             share /= 2.0;
             let middle = first_of_top(share).max(top);
             let (lower, upper) = (sum(&bins[top..middle]), sum(&bins[middle..]));
-            let change = (upper.departure_rate() / lower.departure_rate()).ln() / (1.0 / lower.departures + 1.0 / upper.departures).sqrt();
+            let change = (upper.departure_rate() / lower.departure_rate()).ln()
+                / (1.0 / lower.departures + 1.0 / upper.departures).sqrt();
             if upper.departures >= MIN_BIN.1 && (change > CLEAR || is_cautious && change < -FALLS) {
                 top = middle;
             }
@@ -106,11 +108,15 @@ impl Queue {
         let highest = sum(&bins.split_off(top));
         bins.push((levels.len(), highest));
         // Arrivals are taken as Poisson, which removes their luck, unless they clearly are not: uniform ones, or bursts.
-        let squares: f64 = bins.iter().map(|(_, bin)| (bin.arrivals - bin.expected).powi(2) / (bin.expected + 1.0)).sum();
+        let squares: f64 =
+            bins.iter().map(|(_, bin)| (bin.arrivals - bin.expected).powi(2) / (bin.expected + 1.0)).sum();
         let trust = (1.0 - (bins.len() as f64).sqrt().mul_add(2.0 * CLEAR, bins.len() as f64) / squares).max(0.0);
         let mut rates = Vec::new();
         for (end, bin) in &bins {
-            rates.resize(*end, (bin.departure_rate(), 1.0 + trust * ((bin.arrivals + 1.0) / (bin.expected + 1.0) - 1.0)));
+            rates.resize(
+                *end,
+                (bin.departure_rate(), 1.0 + trust * ((bin.arrivals + 1.0) / (bin.expected + 1.0) - 1.0)),
+            );
         }
         let queue = Self { arrivals, rates };
         queue.top_rate().is_normal().then_some(queue)
@@ -136,7 +142,8 @@ impl Queue {
         // The probability of a level's first number, and the sums so far, are all relative to the likeliest number yet.
         let (mut first, mut time, mut arrivals, mut sum) = (1.0, 0.0, 0.0, 0.0);
         for (level, value) in values.iter().enumerate().take(MAX_LEVEL) {
-            let (arrival, further) = (self.arrivals.at(load, level) * rates(level).1, active_at(level).len() as i32 - 1);
+            let (arrival, further) =
+                (self.arrivals.at(load, level) * rates(level).1, active_at(level).len() as i32 - 1);
             let ratio = if further == 0 { 0.0 } else { arrival / rates(level).0 };
             // Within a level the probabilities form a geometric series, which is summed from its larger end.
             let falling = ratio.min(1.0 / ratio).min(1.0 - 1e-9);
@@ -174,7 +181,10 @@ mod tests {
         let open = Arrivals { rate: 1.0, is_closed: false };
         for load in [10.0, 90.0, 99.9] {
             let (found, rate) = mean_found(open, load);
-            assert!((found / (load / (100.0 - load)) - 1.0).abs() < 0.005 && (rate - load).abs() < 1e-6, "{found} {rate}");
+            assert!(
+                (found / (load / (100.0 - load)) - 1.0).abs() < 0.005 && (rate - load).abs() < 1e-6,
+                "{found} {rate}"
+            );
         }
         assert_eq!(mean_found(open, 101.0), (f64::INFINITY, 100.0));
         // Users who think for 10 s saturate it from 1,000 on, and all further ones wait.

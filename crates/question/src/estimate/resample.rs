@@ -60,7 +60,11 @@ impl<T> Resampled<T> {
     }
 
     pub fn map<U>(&self, change: impl Fn(&T) -> U) -> Resampled<U> {
-        Resampled { blocks: self.blocks, point: change(&self.point), resamples: self.resamples.iter().map(change).collect() }
+        Resampled {
+            blocks: self.blocks,
+            point: change(&self.point),
+            resamples: self.resamples.iter().map(change).collect(),
+        }
     }
 }
 
@@ -81,9 +85,15 @@ impl Resampled<f64> {
         let (low, high) = (sorted[tail].min(self.point), sorted[sorted.len() - 1 - tail].max(self.point));
         // A figure that moves in jumps may lie at one end of its resamples, which says little of its error on that side.
         let mirrored = |value: f64| self.point * (self.point / value).clamp(1.0 / MAX_MIRRORED, MAX_MIRRORED).sqrt();
-        let (low, high) = if self.point.is_normal() { (low.min(mirrored(high)), high.max(mirrored(low))) } else { (low, high) };
-        let end = |value: f64| if self.point.is_normal() { self.point * (value / self.point).powf(stretch) } else { value };
-        Interval { estimate, low: Some(end(low)).filter(|low| low.is_finite()).unwrap_or(0.0), high: Some(end(high)).filter(|high| high.is_finite()) }
+        let (low, high) =
+            if self.point.is_normal() { (low.min(mirrored(high)), high.max(mirrored(low))) } else { (low, high) };
+        let end =
+            |value: f64| if self.point.is_normal() { self.point * (value / self.point).powf(stretch) } else { value };
+        Interval {
+            estimate,
+            low: Some(end(low)).filter(|low| low.is_finite()).unwrap_or(0.0),
+            high: Some(end(high)).filter(|high| high.is_finite()),
+        }
     }
 }
 

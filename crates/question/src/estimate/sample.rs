@@ -1,9 +1,12 @@
 //! One trial as evidence of a capacity.
 
+use std::time::Duration;
+
 use corewise_model::flow::{Flow, LevelCounts, MAX_LEVEL};
 use corewise_model::measurement::{Measurement, SendBlocker};
 use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
+use corewise_model::trend;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
 use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
 
@@ -14,6 +17,8 @@ pub struct Sample<'a> {
     /// The load in the workload's unit. None for a closed loop.
     pub load: Option<f64>,
     pub verdict: Verdict,
+    /// The lengths of the stalls that made it fail.
+    pub stalls: Vec<Duration>,
     /// Samples of one block are resampled together, since they are not independent.
     pub block: usize,
     /// Empty for a closed loop, whose departures are not those of the same number of random arrivals, and after a crash.
@@ -49,20 +54,24 @@ impl<'a> Sample<'a> {
         let (load, verdict) = (trial.spec.load.level().map(|(level, _)| level), trial.verdict(slo));
         let Some(measured) = trial.measurement() else {
             let clauses = vec![(Tally { failed: 1, ..Tally::COARSE }, Vec::new()); slo.clauses.len()];
-            return Some(Self { trial, load, verdict, block, levels: Vec::new(), clauses });
+            return Some(Self { trial, load, verdict, stalls: Vec::new(), block, levels: Vec::new(), clauses });
         };
         let is_delivered = match load {
             None => is_server_limited(measured),
             Some(_) => {
-                let was_held = measured.fell_behind() || is_generator_saturated(measured) || !measured.held_back.is_empty();
+                let was_held =
+                    measured.fell_behind() || is_generator_saturated(measured) || !measured.held_back.is_empty();
                 verdict != Verdict::Invalid || !was_held
             }
         };
         let tallies = || slo.clauses.iter().map(|clause| measured.lag_corrected(clause.class.as_deref()));
         let flow = || {
             let recorded = || recorded(measured, slo).unwrap_or_else(|| inferred::flow(measured, tallies()));
-            let (levels, rows) = if load.is_some() { recorded() } else { (Vec::new(), vec![Vec::new(); slo.clauses.len()]) };
-            Self { trial, load, verdict, block, levels, clauses: tallies().zip(rows).collect() }
+            let (levels, rows) =
+                if load.is_some() { recorded() } else { (Vec::new(), vec![Vec::new(); slo.clauses.len()]) };
+            let has_failed = verdict == Verdict::Fail && load.is_some() && !trial.spec.queue_grew(measured);
+            let stalls = if has_failed { trend::stalls(measured) } else { Vec::new() };
+            Self { trial, load, verdict, stalls, block, levels, clauses: tallies().zip(rows).collect() }
         };
         is_delivered.then(flow)
     }
@@ -78,7 +87,10 @@ fn recorded(measured: &Measurement, slo: &Slo) -> Option<inferred::Flow> {
     let rows = slo.clauses.iter().map(|clause| {
         let table = flow.latencies.iter().find(|table| table.class == clause.class)?;
         let rows = table.by_level.iter();
-        Some(rows.map(|(level, row)| LatencyRow { level: *level, sum: row.sum(), buckets: row.buckets().collect() }).collect())
+        Some(
+            rows.map(|(level, row)| LatencyRow { level: *level, sum: row.sum(), buckets: row.buckets().collect() })
+                .collect(),
+        )
     });
     Some((known_levels(flow), rows.collect::<Option<_>>()?))
 }

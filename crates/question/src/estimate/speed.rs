@@ -29,9 +29,11 @@ pub fn readings(trials: &[(f64, Vec<(usize, LevelCounts)>)], most: usize) -> Vec
     let all: f64 = trials.iter().map(|(_, levels)| departures(levels)).sum();
     let count = ((all / MIN_DEPARTURES) as usize).min(most).min(trials.len());
     let part = |index: usize| index * trials.len() / count..(index + 1) * trials.len() / count;
-    let parts: Vec<Vec<_>> = (0..count).map(|index| trials[part(index)].iter().flat_map(|(_, levels)| levels).copied().collect()).collect();
+    let parts: Vec<Vec<_>> =
+        (0..count).map(|index| trials[part(index)].iter().flat_map(|(_, levels)| levels).copied().collect()).collect();
     let load = |index| trials[part(index)].iter().map(|(load, _)| load.ln()).sum::<f64>() / part(index).len() as f64;
-    let (loads, logs): (Vec<_>, Vec<_>) = speeds(&parts).into_iter().enumerate().map(|(index, speed)| (load(index), speed.ln())).unzip();
+    let (loads, logs): (Vec<_>, Vec<_>) =
+        speeds(&parts).into_iter().enumerate().map(|(index, speed)| (load(index), speed.ln())).unzip();
     // Unless service times are exponential, the rates depend a little on the load. The search moves that up and down from
     // trial to trial whatever the speed, so its effect shows against the neighbouring readings, and is taken out.
     let local = |values: &[f64], index: usize| {
@@ -48,21 +50,26 @@ pub fn readings(trials: &[(f64, Vec<(usize, LevelCounts)>)], most: usize) -> Vec
 
 /// The least-squares slope of a line through the origin. Zero if the points do not tell it.
 pub fn slope(points: impl Iterator<Item = (f64, f64)>) -> f64 {
-    let (products, squares) = points.fold((0.0, 0.0), |(products, squares), (x, y)| (products + x * y, squares + x * x));
+    let (products, squares) =
+        points.fold((0.0, 0.0), |(products, squares), (x, y)| (products + x * y, squares + x * x));
     if squares > 1e-9 { products / squares } else { 0.0 }
 }
 
 /// The speed in each of some stretches of time, from their counts by level.
 fn speeds(parts: &[Vec<(usize, LevelCounts)>]) -> Vec<f64> {
-    let (mut speeds, levels) = (vec![1.0; parts.len()], parts.iter().flatten().map(|(level, _)| level + 1).max().unwrap_or(0));
+    let (mut speeds, levels) =
+        (vec![1.0; parts.len()], parts.iter().flatten().map(|(level, _)| level + 1).max().unwrap_or(0));
     // A slow period fills the high levels, so speeds and the levels' rates are fitted in turn.
     for _ in 0..12 {
         let mut totals = vec![(0.0, f64::MIN_POSITIVE); levels];
         for (part, speed) in parts.iter().zip(&speeds) {
-            part.iter().for_each(|&(level, counts)| totals[level] = (totals[level].0 + counts.departures, totals[level].1 + speed * counts.seconds));
+            part.iter().for_each(|&(level, counts)| {
+                totals[level] = (totals[level].0 + counts.departures, totals[level].1 + speed * counts.seconds)
+            });
         }
         for (part, speed) in parts.iter().zip(&mut speeds) {
-            let expected: f64 = part.iter().map(|&(level, counts)| counts.seconds * totals[level].0 / totals[level].1).sum();
+            let expected: f64 =
+                part.iter().map(|&(level, counts)| counts.seconds * totals[level].0 / totals[level].1).sum();
             *speed = (part.iter().map(|(_, counts)| counts.departures).sum::<f64>() + 1.0) / (expected + 1.0);
         }
     }
@@ -95,6 +102,8 @@ pub fn is_rising(readings: &[Reading]) -> bool {
         let departures: f64 = readings.iter().map(|reading| reading.departures).sum();
         (readings.iter().map(|reading| reading.speed * reading.departures).sum::<f64>() / departures, departures)
     };
-    let gains = |(before, few): (f64, f64), (after, many): (f64, f64)| after > before * (1.0 + MIN_WARMING + (1.0 / few + 1.0 / many).sqrt());
+    let gains = |(before, few): (f64, f64), (after, many): (f64, f64)| {
+        after > before * (1.0 + MIN_WARMING + (1.0 / few + 1.0 / many).sqrt())
+    };
     gains(third(0), third(1)) && gains(third(1), third(2))
 }

@@ -58,7 +58,8 @@ pub(super) fn build(question: &TuneQuestion, history: &[Trial]) -> CommandResult
     let error = match &found {
         None => Some(ErrorCode::Interrupted.with_message("too few pairs have been measured")),
         Some(TuneResult { slo, .. }) => decisions.iter().all(is_unmet).then(|| {
-            ErrorCode::NoLoadMeetsSlo.with_message(format!("no load meets {slo}, even on the best deployment found"))
+            ErrorCode::NoLoadMeetsSlo
+                .with_message(format!("no load was found to meet {slo}, even on the best deployment"))
         }),
     };
     CommandResult::new(found.map(|found| ResultDetails::Tune(Box::new(found))), one_of_each_code(doubts), error)

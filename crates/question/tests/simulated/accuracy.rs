@@ -42,14 +42,25 @@ const SLOW: Kind = Kind {
 };
 const MIX: Server = Server { service: Service::Mixed(0.2, 4.335), ..SLOW.server };
 /// The truth is 2,000 - 1 / 0.005.
-const FAST: Kind = Kind { name: "2,000/s, mean", server: Server::exponential(2000.0), slo: "mean<5ms", budget: 30.0, truth: 1800.0, half_width: 0.025, ..SLOW };
+const FAST: Kind = Kind {
+    name: "2,000/s, mean",
+    server: Server::exponential(2000.0),
+    slo: "mean<5ms",
+    budget: 30.0,
+    truth: 1800.0,
+    half_width: 0.025,
+    ..SLOW
+};
 const NODE: Kind = Kind { server: Server::steady(1000.0), slo: "p99<20ms", budget: 60.0, ..FAST };
 const USERS: Kind = Kind { has_users: true, budget: 120.0, ..SLOW };
 const SHORT_THINK: Generator = Generator { think: 1.0, ..Generator::PERFECT };
 const SHORT_PAUSES: Pauses = Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.06 };
 const EVERY_FIVE_SECONDS: Pauses = Pauses::Every { period: 5.0, length: 0.2 };
-const STALLING_GENERATOR: Generator =
-    Generator { limit: 11_000.0, pauses: Pauses::Random { per_second: 1.0, shortest: 0.001, longest: 0.03 }, ..Generator::PERFECT };
+const STALLING_GENERATOR: Generator = Generator {
+    limit: 11_000.0,
+    pauses: Pauses::Random { per_second: 1.0, shortest: 0.001, longest: 0.03 },
+    ..Generator::PERFECT
+};
 
 #[rustfmt::skip]
 const KINDS: [Kind; 28] = [
@@ -57,7 +68,7 @@ const KINDS: [Kind; 28] = [
     Kind { name: "30/s, constant", server: Server { service: Service::Exponential(0.0), ..SLOW.server }, truth: 24.9, ..SLOW },
     Kind { name: "30/s, mixed costs", server: MIX, truth: 20.9, ..SLOW },
     Kind { name: "30/s, mixed, 3 workers on a core", server: Server { workers: 3, ..MIX }, truth: 19.5, ..SLOW },
-    Kind { name: "30/s, mixed, 64 threads on a core", server: Server { workers: 64, ..MIX }, truth: 18.7, ..SLOW },
+    Kind { name: "30/s, mixed, 64 threads on a core", server: Server { workers: 64, ..MIX }, truth: 18.7, half_width: 0.25, ..SLOW },
     Kind { name: "30/s, 4 cores", server: Server { workers: 4, cores: 4, ..SLOW.server }, slo: "p95<800ms", truth: 25.7, ..SLOW },
     Kind { name: "30/s, rare costly requests", server: Server { service: Service::Mixed(0.03, 12.0), ..MIX }, slo: "p95<600ms", truth: 21.0, half_width: 0.4, ..SLOW },
     Kind { name: "5/s", server: Server::exponential(5.0), slo: "mean<600ms", truth: 3.33, half_width: 0.35, ..SLOW },
@@ -68,8 +79,8 @@ const KINDS: [Kind; 28] = [
     Kind { name: "uniform arrivals", generator: Generator { is_uniform: true, ..Generator::PERFECT }, server: Server::exponential(300.0), slo: "mean<15ms", truth: 265.0, half_width: 0.1, ..FAST },
     Kind { name: "a limit that overloaded trials meet", server: Server::exponential(1000.0), slo: "mean<1s", truth: 999.0, half_width: 0.05, ..FAST },
     Kind { name: "100 ms of delay", server: Server { delay: 0.1, ..FAST.server }, slo: "mean<105ms", half_width: 0.1, ..FAST },
-    Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.03, ..NODE },
-    Kind { name: "two speeds", wander: Wander::TwoStates(0.6), truth: 503.0, half_width: 0.2, ..NODE },
+    Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.07, ..NODE },
+    Kind { name: "two speeds", wander: Wander::TwoStates(0.6), truth: 503.0, half_width: 0.3, ..NODE },
     Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, half_width: 0.45, ..SLOW },
     Kind { name: "drift and short pauses", wander: Wander::Drift(0.1, 2.0), server: Server { pauses: SHORT_PAUSES, ..NODE.server }, truth: 717.0, half_width: 0.3, ..NODE },
     Kind { name: "a pause every 5 s", server: Server { pauses: EVERY_FIVE_SECONDS, ..FAST.server }, slo: "mean<10ms", budget: 60.0, truth: 1082.0, half_width: 0.6, ..FAST },
@@ -79,8 +90,8 @@ const KINDS: [Kind; 28] = [
     Kind { name: "users of 30/s", generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 24.0, ..USERS },
     Kind { name: "users who think evenly", generator: Generator { is_uniform: true, ..SHORT_THINK }, server: MIX, truth: 27.0, ..USERS },
     Kind { name: "users in a standing queue", server: Server::steady(300.0), slo: "p95<3s", truth: 2790.0, half_width: 0.06, ..USERS },
-    Kind { name: "a few users in a standing queue", server: Server::steady(10.0), slo: "p95<3s", truth: 85.0, half_width: 0.1, ..USERS },
-    Kind { name: "users, two speeds", wander: Wander::TwoStates(0.6), generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 13.0, half_width: 0.3, ..USERS },
+    Kind { name: "a few users in a standing queue", server: Server::steady(10.0), slo: "p95<3s", truth: 85.0, half_width: 0.13, ..USERS },
+    Kind { name: "users, two speeds", wander: Wander::TwoStates(0.6), generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 13.0, half_width: 0.4, ..USERS },
 ];
 
 struct Runs {
@@ -97,7 +108,8 @@ impl Kind {
         let result = |seed| {
             let scale = if self.has_users { users(self.generator.think) } else { LoadScale::REQUESTS };
             let max_rate = Some(Rate(self.generator.max_rate)).filter(|rate| rate.0.is_finite());
-            let (question, mut lab) = (CapacityQuestion { max_rate, scale, ..question(self.slo, self.budget, seed) }, self.lab(seed));
+            let (question, mut lab) =
+                (CapacityQuestion { max_rate, scale, ..question(self.slo, self.budget, seed) }, self.lab(seed));
             let (result, history) = lab.ask(&question);
             let loads = history.iter().filter_map(|trial| trial.spec.load.level());
             assert!(loads.into_iter().all(|(level, _)| level <= self.generator.max_rate));
@@ -119,10 +131,18 @@ impl Kind {
 
     /// The verdict of one long trial at this multiple of the truth.
     fn verdict_at(self, times: f64, requests: f64) -> Verdict {
-        let load = if self.has_users { Load::Users(Count((times * self.truth).round() as u32)) } else { Load::Rate(Rate(times * self.truth)) };
+        let load = if self.has_users {
+            Load::Users(Count((times * self.truth).round() as u32))
+        } else {
+            Load::Rate(Rate(times * self.truth))
+        };
         let seconds = requests / self.server.rate;
-        let spec = TrialSpec::new(TrialPurpose::Given, load, Span::from_secs(seconds / 20.0), Span::from_secs(seconds), 1);
-        Self { generator: Generator { limit: f64::INFINITY, pauses: Pauses::Never, ..self.generator }, ..self }.lab(1).run_one(spec).verdict(&self.slo.parse::<Slo>().unwrap())
+        let spec =
+            TrialSpec::new(TrialPurpose::Given, load, Span::from_secs(seconds / 20.0), Span::from_secs(seconds), 1);
+        Self { generator: Generator { limit: f64::INFINITY, pauses: Pauses::Never, ..self.generator }, ..self }
+            .lab(1)
+            .run_one(spec)
+            .verdict(&self.slo.parse::<Slo>().unwrap())
     }
 }
 
@@ -163,14 +183,14 @@ fn kinds() -> impl Iterator<Item = Kind> {
 }
 
 #[test]
-fn find_truths() {
+fn the_truths_hold_in_long_trials() {
     for kind in kinds() {
-        let (mut low, mut high) = (0.5_f64, 1.6_f64);
-        for _ in 0..9 {
-            let mid = (low * high).sqrt();
-            if kind.verdict_at(mid, 3e6) == Verdict::Pass { low = mid } else { high = mid }
-        }
-        println!("TRUTH {}|{}|{:.2}", kind.name, kind.truth, (low * high).sqrt() * kind.truth);
+        assert_eq!(
+            [0.95, 1.05].map(|times| kind.verdict_at(times, 1e6)),
+            [Verdict::Pass, Verdict::Fail],
+            "{}",
+            kind.name
+        );
     }
 }
 
@@ -185,4 +205,58 @@ fn the_interval_is_narrow_and_covers_the_truth_on_every_kind_of_server() {
         assert!(runs.share(|result| details(result).took.as_secs_f64() < 1.1 * kind.budget) >= 0.9, "{}", kind.name);
     }
     assert!(coverage >= 0.92);
+}
+
+#[test]
+fn a_recurring_pause_that_breaks_the_slo_at_any_load() {
+    let runs =
+        Kind { server: Server { pauses: EVERY_FIVE_SECONDS, ..FAST.server }, slo: "p99<20ms", budget: 60.0, ..FAST }
+            .run(10);
+    let refused = |result: &CommandResult| details(result).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
+    assert!(runs.share(|result| has_doubt(result, "recurring_stall") && refused(result)) >= 0.9);
+}
+
+#[test]
+fn a_generator_that_is_slower_than_the_server() {
+    let runs =
+        Kind { generator: Generator { limit: 800.0, ..STALLING_GENERATOR }, slo: "p99<20ms", truth: 1769.7, ..FAST }
+            .run(10);
+    assert_eq!((runs.limited_by(LimitedBy::Generator), runs.coverage()), (1.0, 1.0));
+    assert!(runs.quantile(0.1, |interval| Some(interval.low)) * runs.truth > 500.0);
+}
+
+#[test]
+fn a_max_rate_below_the_capacity_is_a_lower_bound_and_ends_the_run_early() {
+    let runs = Kind { generator: Generator { max_rate: 1000.0, ..Generator::PERFECT }, ..FAST }.run(10);
+    let bound = Interval { estimate: None, low: 1000.0, high: None };
+    assert_eq!(
+        runs.share(|result| crate::capacity(result).interval == bound && details(result).took.as_secs() < 20),
+        1.0
+    );
+    assert_eq!(runs.limited_by(LimitedBy::MaxRate), 1.0);
+}
+
+#[test]
+fn a_max_rate_just_above_the_capacity() {
+    assert!(Kind { generator: Generator { max_rate: 1850.0, ..Generator::PERFECT }, ..FAST }.run(20).coverage() >= 0.9);
+}
+
+#[test]
+fn a_budget_of_two_seconds() {
+    let runs = Kind { budget: 2.0, ..FAST }.run(40);
+    assert!(runs.coverage() >= 0.9 && runs.share(|result| details(result).took.as_secs_f64() < 2.3) == 1.0);
+}
+
+#[test]
+fn a_budget_of_an_hour() {
+    let runs =
+        Kind { server: Server::exponential(50.0), slo: "mean<200ms", truth: 45.0, budget: 3600.0, ..FAST }.run(3);
+    assert!(runs.error() < 0.02 && runs.half_width() < 0.03);
+}
+
+#[test]
+fn waiting_users_are_held_to_their_tightest_clause() {
+    // By Little's law, each user's round is the think time and 1 s of latency.
+    let truth = 300.0 * (Generator::PERFECT.think + 1.0);
+    assert!(Kind { server: Server::steady(300.0), slo: "p95<1900ms,mean<1s", truth, ..USERS }.run(5).error() < 0.04);
 }

@@ -15,8 +15,11 @@ use crate::{covers, has_doubt, rate, seeds, users};
 /// Its starts differ by 1% in speed. It carries 500 - ln(100) / 0.05 requests a second within the SLO.
 const USUAL: Server = Server { luck: 0.01, ..Server::exponential(500.0) };
 /// Nearly constant service times, as a real application has, with pauses that hit at random.
-const REAL: Server =
-    Server { luck: 0.01, pauses: Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.08 }, ..Server::steady(500.0) };
+const REAL: Server = Server {
+    luck: 0.01,
+    pauses: Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.08 },
+    ..Server::steady(500.0)
+};
 const TWO_SPEEDS: Wander = Wander::TwoStates(0.6);
 
 fn capacity_of(server: Server) -> f64 {
@@ -25,11 +28,19 @@ fn capacity_of(server: Server) -> f64 {
 
 fn question(seed: u64) -> CompareQuestion {
     let named = |index: usize| (format!("server {index}"), Deployment { candidate: Some(index), ..Default::default() });
-    CompareQuestion { search: crate::question("p99<50ms", 60.0, seed), baseline: named(0), candidates: vec![named(1)], gate: GateRule::default() }
+    CompareQuestion {
+        search: crate::question("p99<50ms", 60.0, seed),
+        baseline: named(0),
+        candidates: vec![named(1)],
+        gate: GateRule::default(),
+    }
 }
 
 fn gated(metric: Metric, seed: u64) -> CompareQuestion {
-    CompareQuestion { gate: GateRule { max_regression: "5%".parse().ok(), metric, allows_size_change: false }, ..question(seed) }
+    CompareQuestion {
+        gate: GateRule { max_regression: "5%".parse().ok(), metric, allows_size_change: false },
+        ..question(seed)
+    }
 }
 
 fn lab(servers: [Server; 2], seed: u64) -> SimulatedLab {
@@ -62,28 +73,51 @@ fn the_intervals_cover_the_ratios_of_capacity_throughput_and_cpu_time() {
     let mut covered = Vec::new();
     for (name, other, truth) in [
         ("the same", USUAL, 1.0),
-        ("10% slower", Server { rate: 450.0, ..USUAL }, capacity_of(Server { rate: 450.0, ..USUAL }) / capacity_of(USUAL)),
-        ("as fast, 20 ms further away", Server { delay: 0.02, ..USUAL }, capacity_of(Server { delay: 0.02, ..USUAL }) / capacity_of(USUAL)),
+        (
+            "10% slower",
+            Server { rate: 450.0, ..USUAL },
+            capacity_of(Server { rate: 450.0, ..USUAL }) / capacity_of(USUAL),
+        ),
+        (
+            "as fast, 20 ms further away",
+            Server { delay: 0.02, ..USUAL },
+            capacity_of(Server { delay: 0.02, ..USUAL }) / capacity_of(USUAL),
+        ),
         ("as fast, but limited to half of that", Server { rate_limit: 250.0, ..USUAL }, 208.0 / capacity_of(USUAL)),
-        ("twice as fast", Server { rate: 1000.0, ..USUAL }, capacity_of(Server { rate: 1000.0, ..USUAL }) / capacity_of(USUAL)),
+        (
+            "twice as fast",
+            Server { rate: 1000.0, ..USUAL },
+            capacity_of(Server { rate: 1000.0, ..USUAL }) / capacity_of(USUAL),
+        ),
     ] {
-        let runs: Vec<_> = seeds(10).map(|seed| lab([USUAL, other], seed).ask(&question(seed)).0).collect();
-        println!("{:.3?} {truth:.3}", Vec::from_iter(runs.iter().take(4).map(ratio)));
+        let runs: Vec<_> = seeds(12).map(|seed| lab([USUAL, other], seed).ask(&question(seed)).0).collect();
         covered.push(rate(&format!("{name}, covered"), &runs, |run| covers(ratio(run), truth)));
         let speed = other.rate / USUAL.rate;
-        covered.push(rate(&format!("{name}, CPU time covered"), &runs, |run| covers(candidate(run).cpu_ratio.unwrap(), 1.0 / speed)));
+        covered.push(rate(&format!("{name}, CPU time covered"), &runs, |run| {
+            covers(candidate(run).cpu_ratio.unwrap(), 1.0 / speed)
+        }));
         if other.delay == 0.0 && other.rate_limit.is_infinite() {
-            covered.push(rate(&format!("{name}, throughput covered"), &runs, |run| covers(candidate(run).throughput_ratio.unwrap(), speed)));
+            covered.push(rate(&format!("{name}, throughput covered"), &runs, |run| {
+                covers(candidate(run).throughput_ratio.unwrap(), speed)
+            }));
         }
     }
     assert!(covered.iter().all(|&share| share >= 0.7) && covered.iter().sum::<f64>() >= 0.9 * covered.len() as f64);
 }
 
 #[test]
+fn equal_servers_are_not_told_apart_on_few_requests() {
+    let run = |seed| {
+        let question = CompareQuestion { search: crate::question("mean<20ms", 12.0, seed), ..question(seed) };
+        lab([Server::exponential(200.0); 2], seed).ask(&question).0
+    };
+    assert!(rate("few requests, covered", &Vec::from_iter(seeds(40).map(run)), |run| covers(ratio(run), 1.0)) >= 0.9);
+}
+
+#[test]
 fn on_a_machine_with_two_speeds_the_gate_fails_a_loss_and_passes_no_change() {
     let same: Vec<_> = seeds(20).map(|seed| gate([REAL; 2], seed)).collect();
     let slower: Vec<_> = seeds(20).map(|seed| gate([REAL, Server { rate: 500.0 / 1.1, ..REAL }], seed)).collect();
-    for run in same.iter().filter(|run| run.error.is_some()).chain(slower.iter().filter(|run| code(run) != Some(ErrorCode::Regression))) { println!("{:.3?} {:?}", ratio(run), run.error); }
     assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.85);
     assert_eq!(rate("no change, failed", &same, |run| code(run) == Some(ErrorCode::Regression)), 0.0);
     assert!(rate("10% slower, failed", &slower, |run| code(run) == Some(ErrorCode::Regression)) >= 0.85);
@@ -94,10 +128,16 @@ fn on_a_machine_with_two_speeds_the_gate_fails_a_loss_and_passes_no_change() {
 fn a_candidate_at_the_gates_limit_is_undecided_and_gets_a_budget_if_that_would_help() {
     let at_limit = |seed| {
         let search = CapacityQuestion { budget: Span::from_secs(20.0), ..question(seed).search };
-        lab([USUAL, Server { rate: 479.6, ..USUAL }], seed).ask(&CompareQuestion { search, ..gated(Metric::Capacity, seed) }).0
+        lab([USUAL, Server { rate: 479.6, ..USUAL }], seed)
+            .ask(&CompareQuestion { search, ..gated(Metric::Capacity, seed) })
+            .0
     };
     let runs: Vec<_> = seeds(20).map(at_limit).collect();
-    assert!(rate("at the limit, undecided", &runs, |run| code(run) == Some(ErrorCode::Undecided) && has_doubt(run, "wide_ratio")) >= 0.8);
+    assert!(
+        rate("at the limit, undecided", &runs, |run| code(run) == Some(ErrorCode::Undecided)
+            && has_doubt(run, "wide_ratio"))
+            >= 0.8
+    );
 }
 
 #[test]
@@ -113,7 +153,7 @@ fn a_clear_gate_ends_early() {
 fn a_faster_candidate_that_is_broken_never_passes() {
     let faster = Server { rate: 700.0, ..REAL };
     for (broken, words) in [
-        (Server { crash: Some((700, 3)), ..faster }, "crashed under"),
+        (Server { crash: Some((400, 3)), ..faster }, "crashed under"),
         (Server { failures: 0.02, ..faster }, "of its requests, and the baseline 0%"),
         (Server { pauses: Pauses::Every { period: 3.0, length: 0.5 }, ..faster }, "which alone breaks p99<50ms"),
         (Server { delay: 0.06, ..faster }, "misses p99<50ms at"),
@@ -127,6 +167,12 @@ fn a_faster_candidate_that_is_broken_never_passes() {
             assert_ne!(candidate(&result).outcome, ComparisonOutcome::Better);
         }
     }
+}
+
+#[test]
+fn a_candidate_that_fails_far_more_than_a_failing_baseline_does_not_pass() {
+    let result = lab([0.02, 0.5].map(|failures| Server { failures, ..REAL }), 1).ask(&gated(Metric::Cpu, 1)).0;
+    assert!(result.error.is_some() && candidate(&result).broken.is_some(), "{result:?}");
 }
 
 #[test]
@@ -160,7 +206,8 @@ fn latency_is_compared_under_one_load() {
 #[test]
 fn a_capacity_in_users_has_its_request_rate_and_think_time() {
     let search = CapacityQuestion { scale: users(6.5), ..crate::question("mean<1s", 120.0, 1) };
-    let result = lab([Server::steady(100.0), Server::steady(150.0)], 1).ask(&CompareQuestion { search, ..question(1) }).0;
+    let result =
+        lab([Server::steady(100.0), Server::steady(150.0)], 1).ask(&CompareQuestion { search, ..question(1) }).0;
     let capacity = candidate(&result).side.capacity.unwrap();
     let traffic = capacity.traffic.unwrap();
     assert!(traffic.think_time == users(6.5).think_time && covers(ratio(&result), 1.5), "{result:?}");
@@ -176,17 +223,25 @@ fn capacities_capped_by_the_generator_or_max_rate_are_not_a_tie() {
         lab.ask(&question(1)).0
     };
     let (one, both) = (limited([300.0, 3000.0]), limited([2500.0, 3000.0]));
-    assert!(ratio(&one).low > 2.0 && ratio(&one).high.is_none() && candidate(&one).outcome == ComparisonOutcome::Better, "{one:?}");
+    assert!(
+        ratio(&one).low > 2.0 && ratio(&one).high.is_none() && candidate(&one).outcome == ComparisonOutcome::Better,
+        "{one:?}"
+    );
     assert_eq!(candidate(&one).side.capacity.unwrap().limited_by, LimitedBy::Generator);
     assert_eq!(ratio(&both), Interval { estimate: None, low: 0.0, high: None });
     for (result, named) in [(&one, "for server 1."), (&both, "for every deployment.")] {
-        assert!(result.doubts.iter().any(|it| it.code.as_str() == "capped_by_generator" && it.symptom.ends_with(named)));
+        assert!(
+            result.doubts.iter().any(|it| it.code.as_str() == "capped_by_generator" && it.symptom.ends_with(named))
+        );
     }
 
     let (mut question, mut lab) = (question(1), lab([USUAL; 2], 1));
-    (question.search.max_rate, lab.generator) = (Some(Rate(100.0)), Generator { max_rate: 100.0, ..Generator::PERFECT });
+    (question.search.max_rate, lab.generator) =
+        (Some(Rate(100.0)), Generator { max_rate: 100.0, ..Generator::PERFECT });
     let (result, history) = lab.ask(&question);
-    assert!(has_doubt(&result, "capped_by_max_rate") && candidate(&result).throughput_ratio.unwrap().estimate.is_none());
+    assert!(
+        has_doubt(&result, "capped_by_max_rate") && candidate(&result).throughput_ratio.unwrap().estimate.is_none()
+    );
     assert!(history.iter().filter_map(|trial| trial.spec.load.level()).all(|(level, _)| level <= 100.0));
 }
 
@@ -213,7 +268,7 @@ fn servers_that_cannot_run_together_or_start_slowly_are_doubted_and_keep_to_the_
         (lab.is_exclusive, lab.start_seconds.0) = (is_exclusive, start);
         let result = lab.ask(&question(1)).0;
         assert!(has_doubt(&result, doubt) && candidate(&result).outcome == ComparisonOutcome::Better, "{result:?}");
-        assert!(covers(candidate(&result).throughput_ratio.unwrap().map(|end| (end * 10.0).round() / 10.0), 1.5), "{result:?}");
+        assert!(covers(candidate(&result).throughput_ratio.unwrap(), 1.5), "{result:?}");
         assert!((50.0..63.0).contains(&lab.clock), "{}", lab.clock);
     }
 }
@@ -221,18 +276,26 @@ fn servers_that_cannot_run_together_or_start_slowly_are_doubted_and_keep_to_the_
 #[test]
 fn many_candidates_are_each_measured_beside_the_baseline() {
     let named = |index: usize| (index.to_string(), Deployment { candidate: Some(index), ..Default::default() });
-    let question = CompareQuestion { candidates: (1..8).map(named).collect(), search: crate::question("p99<50ms", 150.0, 1), ..question(1) };
+    let question = CompareQuestion {
+        candidates: (1..8).map(named).collect(),
+        search: crate::question("p99<50ms", 150.0, 1),
+        ..question(1)
+    };
     let mut lab = SimulatedLab::of(|it| Some(Server::steady(400.0 + 40.0 * it.candidate? as f64)), 1).with(TWO_SPEEDS);
     let result = lab.ask(&question).0;
     for (candidate, index) in details(&result).candidates.iter().zip(1..) {
-        assert!((candidate.throughput_ratio.unwrap().estimate_or_low() / (1.0 + 0.1 * f64::from(index)) - 1.0).abs() < 0.03, "{candidate:?}");
+        assert!(
+            (candidate.throughput_ratio.unwrap().estimate_or_low() / (1.0 + 0.1 * f64::from(index)) - 1.0).abs() < 0.03,
+            "{candidate:?}"
+        );
     }
     assert!((130.0..155.0).contains(&lab.clock), "{}", lab.clock);
 }
 
 #[test]
 fn a_run_resumes_at_any_round_and_more_budget_adds_starts() {
-    let (mut question, mut lab) = (CompareQuestion { search: crate::question("mean<5x", 20.0, 1), ..question(1) }, lab([USUAL; 2], 1));
+    let (mut question, mut lab) =
+        (CompareQuestion { search: crate::question("mean<5x", 20.0, 1), ..question(1) }, lab([USUAL; 2], 1));
     let (result, mut history) = lab.ask(&question);
     for played in (0..=history.len()).step_by(2) {
         assert!(question.next(&history[..played]).iter().eq(history[played..].iter().take(2).map(|trial| &trial.spec)));

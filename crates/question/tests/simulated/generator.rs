@@ -37,8 +37,14 @@ pub struct Generator {
 }
 
 impl Generator {
-    pub const PERFECT: Self =
-        Self { limit: f64::INFINITY, pauses: Pauses::Never, think: 6.5, is_uniform: false, is_split: false, max_rate: f64::INFINITY };
+    pub const PERFECT: Self = Self {
+        limit: f64::INFINITY,
+        pauses: Pauses::Never,
+        think: 6.5,
+        is_uniform: false,
+        is_split: false,
+        max_rate: f64::INFINITY,
+    };
 }
 
 /// A started deployment, with the users who stay from one trial to the next.
@@ -76,7 +82,13 @@ fn time(seconds: f64) -> Duration {
 
 impl Side {
     pub fn new(queue: Queue, generator: Generator, seed: u64) -> Self {
-        Self { queue, generator, pauses: PauseSchedule::new(generator.pauses, !seed), due: BinaryHeap::new(), last_load: Load::OneOfEach }
+        Self {
+            queue,
+            generator,
+            pauses: PauseSchedule::new(generator.pauses, !seed),
+            due: BinaryHeap::new(),
+            last_load: Load::OneOfEach,
+        }
     }
 }
 
@@ -128,9 +140,14 @@ impl<'a> Sending<'a> {
             let next = self.side.due.peek().map(|bits| f64::from_bits(bits.0)).filter(|&next| next < end);
             let limit = if load.is_paced() { generator.limit } else { generator.limit.min(generator.max_rate) };
             let earliest = next.map(|next| next.max(self.last_send + 1.0 / limit).max(self.side.queue.now));
-            let send = earliest.map(|at| Some(self.side.pauses.next(at)).filter(|pause| pause.contains(&at)).map_or(at, |pause| pause.end));
+            let send = earliest.map(|at| {
+                Some(self.side.pauses.next(at)).filter(|pause| pause.contains(&at)).map_or(at, |pause| pause.end)
+            });
             // Users who came due between two turns refill the queue unmeasured.
-            if is_open.is_none() && next.is_none_or(|next| next >= begin) && self.side.queue.now >= measured_from.min(end) {
+            if is_open.is_none()
+                && next.is_none_or(|next| next >= begin)
+                && self.side.queue.now >= measured_from.min(end)
+            {
                 is_open = Some(true);
                 self.flow.open(time(self.side.queue.now));
             }
@@ -157,7 +174,10 @@ impl<'a> Sending<'a> {
         (*wall, self.sent, self.drained) = (offset + now, self.sent + length, self.drained + drained);
         match load {
             Load::Users(_) => {}
-            Load::Rate(_) => self.side.due = self.side.due.drain().map(|bits| Reverse((f64::from_bits(bits.0) + drained).to_bits())).collect(),
+            Load::Rate(_) => {
+                self.side.due =
+                    self.side.due.drain().map(|bits| Reverse((f64::from_bits(bits.0) + drained).to_bits())).collect()
+            }
             _ => self.side.due = self.side.due.drain().map(|_| Reverse(now.to_bits())).collect(),
         }
     }
@@ -184,7 +204,8 @@ impl<'a> Sending<'a> {
     }
 
     fn slice(&self, measured_from: f64) -> usize {
-        (((self.side.queue.now - measured_from) / self.spec.duration.as_secs_f64() * SLICES as f64) as usize).min(SLICES - 1)
+        (((self.side.queue.now - measured_from) / self.spec.duration.as_secs_f64() * SLICES as f64) as usize)
+            .min(SLICES - 1)
     }
 
     fn receive(&mut self, request: Request, measured_from: f64) {
@@ -222,8 +243,15 @@ impl<'a> Sending<'a> {
         let work = (self.side.queue.work - self.work_before) * self.spec.duration.as_secs_f64() / self.sent;
         let (host, cpu) = ("simulated".to_owned(), Reading::Value(Share::of(work / server.cores as f64, length)));
         let (name, example) = (if server.dynamic > 0.0 { "dynamic" } else { "page" }.to_owned(), "GET /".to_owned());
-        let failure = Failure { class: name.clone(), cause: FailureCause::Status, status: Some(500), count: observed.failed, example };
-        let (cpus, cpu_wait, started_late) = ([server.cores].into_iter().collect(), Reading::Value(Share(0.0)), Span::default());
+        let failure = Failure {
+            class: name.clone(),
+            cause: FailureCause::Status,
+            status: Some(500),
+            count: observed.failed,
+            example,
+        };
+        let (cpus, cpu_wait, started_late) =
+            ([server.cores].into_iter().collect(), Reading::Value(Share(0.0)), Span::default());
         Measurement {
             duration: Span::from_secs(length),
             slices: self.slices,
@@ -235,7 +263,12 @@ impl<'a> Sending<'a> {
             failures: Vec::from_iter((observed.failed > 0).then_some(failure)),
             held_back: self.was_throttled.then_some((SendBlocker::MaxRate, 1)).into_iter().collect(),
             classes: vec![ClassTally { name, derived: false, observed, lag_corrected: self.lag_corrected }],
-            tiers: vec![TierCpuUsage { name: "web".to_owned(), host: host.clone(), cpus: (0..server.cores).collect(), cpu }],
+            tiers: vec![TierCpuUsage {
+                name: "web".to_owned(),
+                host: host.clone(),
+                cpus: (0..server.cores).collect(),
+                cpu,
+            }],
             generators: vec![EventLoopStats { host, cpus, lag: self.lag, busy, cpu_wait, started_late }],
             flow: (self.spec.flow.is_some() && !generator.is_split).then(|| self.flow.finish()),
             ..Measurement::default()

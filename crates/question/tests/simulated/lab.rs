@@ -52,7 +52,19 @@ impl SimulatedLab {
     pub fn of(servers: impl Fn(&Deployment) -> Option<Server> + 'static, seed: u64) -> Self {
         let (trials, clock, running, starts) = Default::default();
         let (servers, speed, generator) = (Box::new(servers), Speed::new(Wander::Never, seed), Generator::PERFECT);
-        Self { servers, generator, inject: |_, _| None, start_seconds: (0.2, 0.0), is_exclusive: false, trials, clock, speed, running, starts, seed }
+        Self {
+            servers,
+            generator,
+            inject: |_, _| None,
+            start_seconds: (0.2, 0.0),
+            is_exclusive: false,
+            trials,
+            clock,
+            speed,
+            running,
+            starts,
+            seed,
+        }
     }
 
     pub fn with(self, wander: Wander) -> Self {
@@ -75,20 +87,30 @@ impl SimulatedLab {
         if self.running.contains_key(&spec.deployment) && !spec.restart {
             return trial;
         }
-        let (server, seed) = ((self.servers)(&spec.deployment), self.seed << 20 ^ self.starts.values().sum::<usize>() as u64);
-        self.running.extend(server.map(|it| (spec.deployment.clone(), Side::new(Queue::start(it, seed), self.generator, seed))));
+        let (server, seed) =
+            ((self.servers)(&spec.deployment), self.seed << 20 ^ self.starts.values().sum::<usize>() as u64);
+        self.running.extend(
+            server.map(|it| (spec.deployment.clone(), Side::new(Queue::start(it, seed), self.generator, seed))),
+        );
         *self.starts.entry(spec.deployment.clone()).or_default() += 1;
         let seconds = if server.is_some() { self.start_seconds.0 } else { self.start_seconds.1 };
         self.clock += seconds;
-        Trial { plan: Some(plan(&spec.deployment)), took: Span::from_secs(seconds), ..trial }
+        Trial {
+            plan: Some(plan(&spec.deployment)),
+            controls: Some(Default::default()),
+            took: Span::from_secs(seconds),
+            ..trial
+        }
     }
 
     fn run_together(&mut self, round: &[TrialSpec]) -> Vec<Trial> {
         self.running.retain(|deployment, _| round.iter().any(|spec| spec.deployment == *deployment));
         let mut trials: Vec<_> = round.iter().map(|spec| self.start(spec)).collect();
         let place = |deployment: &Deployment| round.iter().position(|spec| spec.deployment == *deployment).unwrap();
-        let mut sides: Vec<_> = self.running.iter_mut().map(|(it, side)| (place(it), Sending::new(side, &round[place(it)]), 0.0)).collect();
-        let (length, mut random) = ((*round[0].warmup + *round[0].duration).as_secs_f64(), Pcg64Mcg::seed_from_u64(round[0].seed));
+        let mut sides: Vec<_> =
+            self.running.iter_mut().map(|(it, side)| (place(it), Sending::new(side, &round[place(it)]), 0.0)).collect();
+        let (length, mut random) =
+            ((*round[0].warmup + *round[0].duration).as_secs_f64(), Pcg64Mcg::seed_from_u64(round[0].seed));
         let turn = round[0].turn.map_or(length, |turn| turn.as_secs_f64());
         while sides.first().is_some_and(|(_, side, _)| side.sent < length - 1e-9) {
             sides.shuffle(&mut random);
@@ -100,7 +122,9 @@ impl SimulatedLab {
         }
         for (index, side, took) in sides {
             let Queue { server, served, .. } = side.side.queue;
-            let is_doomed = |(after, every): (u64, usize)| served > after && self.starts[&round[index].deployment].is_multiple_of(every);
+            let is_doomed = |(after, every): (u64, usize)| {
+                served > after && self.starts[&round[index].deployment].is_multiple_of(every)
+            };
             trials[index].outcome = match server.crash.is_some_and(is_doomed) {
                 true => TrialOutcome::Crashed(server_failure("signal 11", "out of buffers")),
                 false => TrialOutcome::Measured(side.finish().into()),
@@ -121,7 +145,8 @@ impl SimulatedLab {
 /// The machine has two sockets of four cores.
 fn plan(deployment: &Deployment) -> PlacementPlan {
     let first = deployment.server_cpus.as_ref().map_or(0, |cpus| cpus[0]);
-    let core = |cpu: usize| Core { package: cpu as i32 / 4, node: None, cache: None, cpus: [cpu].into_iter().collect() };
+    let core =
+        |cpu: usize| Core { package: cpu as i32 / 4, node: None, cache: None, cpus: [cpu].into_iter().collect() };
     let server = (first..first + deployment.cores.map_or(1, |cores| cores.0 as usize)).collect();
     PlacementPlan { server, cores: (0..8).map(core).collect(), ..PlacementPlan::default() }
 }
@@ -130,8 +155,11 @@ impl Lab for SimulatedLab {
     fn run(&mut self, round: &[TrialSpec], _: &[Trial]) -> Result<Vec<Trial>, CommandError> {
         assert!(self.trials < 20_000 && round.len() <= 4, "{round:?}");
         let is_apart = self.is_exclusive && round.len() > 1;
-        let mut trials: Vec<_> = round.chunks(if is_apart { 1 } else { 4 }).flat_map(|part| self.run_together(part)).collect();
-        trials.iter_mut().for_each(|trial| trial.doubts.extend(is_apart.then(|| Doubt::not_interleaved("they have one port"))));
+        let mut trials: Vec<_> =
+            round.chunks(if is_apart { 1 } else { 4 }).flat_map(|part| self.run_together(part)).collect();
+        trials
+            .iter_mut()
+            .for_each(|trial| trial.doubts.extend(is_apart.then(|| Doubt::not_interleaved("they have one port"))));
         self.trials += trials.len();
         Ok(trials)
     }
@@ -142,7 +170,12 @@ pub fn failed_with(fault: FailureCause) -> TrialOutcome {
     let observed = Tally { failed: 1, ..Tally::COARSE };
     TrialOutcome::Measured(Box::new(Measurement {
         duration: Span::from_millis(1),
-        classes: vec![ClassTally { name: "page".to_owned(), derived: false, lag_corrected: observed.clone(), observed }],
+        classes: vec![ClassTally {
+            name: "page".to_owned(),
+            derived: false,
+            lag_corrected: observed.clone(),
+            observed,
+        }],
         faults: [(fault, 1)].into(),
         ..Measurement::default()
     }))

@@ -42,7 +42,10 @@ fn users(think: f64) -> LoadScale {
 /// `$SEEDS=1000..1200` selects other seeds than those that the constants were chosen on, and more of them.
 fn seeds(count: u64) -> Range<u64> {
     let given = std::env::var("SEEDS").ok();
-    given.as_ref().and_then(|range| range.split_once("..")).map_or(0..count, |(from, to)| from.parse().unwrap()..to.parse().unwrap())
+    given
+        .as_ref()
+        .and_then(|range| range.split_once(".."))
+        .map_or(0..count, |(from, to)| from.parse().unwrap()..to.parse().unwrap())
 }
 
 /// Prints and returns the share of the runs for which `holds` is true.

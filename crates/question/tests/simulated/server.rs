@@ -50,10 +50,20 @@ pub enum Service {
 #[derive(Clone, Copy)]
 pub enum Pauses {
     Never,
-    Once { at: f64, length: f64 },
-    Every { period: f64, length: f64 },
+    Once {
+        at: f64,
+        length: f64,
+    },
+    Every {
+        period: f64,
+        length: f64,
+    },
     /// Lengths are uniform on a log scale.
-    Random { per_second: f64, shortest: f64, longest: f64 },
+    Random {
+        per_second: f64,
+        shortest: f64,
+        longest: f64,
+    },
 }
 
 /// How the speed of the machine moves.
@@ -113,7 +123,10 @@ impl Speed {
                 Wander::Never => (0.0, f64::INFINITY),
                 Wander::Drift(_, correlation) => {
                     let kept = (-0.1 / correlation).exp();
-                    (kept * self.state + (1.0 - kept * kept).sqrt() * self.random.sample::<f64, _>(StandardNormal), self.until + 0.1)
+                    (
+                        kept * self.state + (1.0 - kept * kept).sqrt() * self.random.sample::<f64, _>(StandardNormal),
+                        self.until + 0.1,
+                    )
                 }
                 Wander::TwoStates(_) => (-self.state, self.until + 20_f64.powf(self.random.random())),
             };
@@ -171,7 +184,8 @@ pub struct Queue {
 impl Queue {
     pub fn start(server: Server, seed: u64) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
-        let (luck, pauses) = ((server.luck * random.sample::<f64, _>(StandardNormal)).exp(), PauseSchedule::new(server.pauses, seed));
+        let (luck, pauses) =
+            ((server.luck * random.sample::<f64, _>(StandardNormal)).exp(), PauseSchedule::new(server.pauses, seed));
         let (now, work, served, progress, in_service, waiting, on_their_way, allowance) = Default::default();
         Self { server, now, work, served, progress, in_service, waiting, on_their_way, pauses, luck, allowance, random }
     }
@@ -223,7 +237,8 @@ impl Queue {
             let done = first.map_or(f64::INFINITY, |first| self.now + (first.0.0 - self.progress).max(0.0) / pace);
             let arrival = self.on_their_way.peek().map_or(f64::INFINITY, |first| first.0.0);
             let next = done.min(arrival).min(change).min(until).max(self.now);
-            (self.progress, self.work) = (self.progress + pace * (next - self.now), self.work + busy * (next - self.now));
+            (self.progress, self.work) =
+                (self.progress + pace * (next - self.now), self.work + busy * (next - self.now));
             self.now = next;
             if arrival <= next {
                 return self.on_their_way.pop().map(|first| first.1);

@@ -118,7 +118,7 @@ fn finds_the_best(replaced: f64, replicas: &str) {
         let is_narrow = ratio.high.is_some_and(|high| high < 1.25 * ratio.low);
         effect.of == EffectMetric::Capacity && is_narrow && covers(ratio, capacity(best) / capacity(&without))
     });
-    assert!(covered >= 0.75);
+    assert!(covered >= 0.9);
 }
 
 #[test]
@@ -316,7 +316,7 @@ fn a_generator_that_limits_them_all_is_named() {
 
 #[test]
 fn the_explanation_of_a_run_has_no_doubt_about_a_ratio_that_it_does_not_show() {
-    let (result, trials) = lab(|_| Some(Server::exponential(200.0)), 1).ask(&question("a=0,1", 20, 1));
+    let (result, trials) = lab(|_| Some(Server::exponential(200.0)), 1).ask(&question("a=0,1", 20, 2));
     assert!(has_doubt(&result, "wide_ratio"), "{:?}", details(&result).decision.others);
     let metadata = RunMetadata::without_trials("tune", String::new());
     let run = StoredRun { study: String::new(), metadata, configs: Default::default(), trials, result: Some(result) };

@@ -94,7 +94,7 @@ fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
     };
     let explanation = fault(candidate).map_or_else(|| main_ratios(result, candidate), |fault| vec![fault]);
     let starts = result.starts.map(|starts| format!(", over {} of each server", plural(starts, "start")));
-    let method = |pairs| format!("in {}, in alternating order{}", plural(pairs, "pair"), starts.unwrap_or_default());
+    let method = |pairs| format!("in {}{}", plural(pairs, "round"), starts.unwrap_or_default());
     let facts = labelled([("SLO", Some(clauses(&result.slo))), ("Measured", result.pairs.map(method))]);
     Summary { explanation, facts, table: table(result, candidate), ..Summary::new(tone, headline) }
 }

@@ -141,7 +141,7 @@ new is worse than old
   Its capacity is 0.890x the baseline's (95% confidence interval 0.880x to 0.900x). Its CPU time per
   request is 1.100x the baseline's (95% confidence interval 1.090x to 1.110x).
   SLO            p95<200ms, p99.99<1s, errors<0.1%
-  Measured       in 40 pairs, in alternating order, over 6 starts of each server
+  Measured       in 40 rounds, over 6 starts of each server
 
                                       old               new                      ratio
   capacity (requests/s)  900 (891 to 909)  800 (792 to 808)  0.890x (0.880x to 0.900x)

@@ -134,7 +134,11 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
         search,
         baseline: all.remove(0),
         candidates: all,
-        gate: GateRule { max_regression, metric: keys.metric.unwrap_or_default(), allows_size_change: keys.allow_size_change },
+        gate: GateRule {
+            max_regression,
+            metric: keys.metric.unwrap_or_default(),
+            allows_size_change: keys.allow_size_change,
+        },
     };
     runner.run(&question, &deployments, *question.search.budget)
 }

@@ -51,7 +51,12 @@ pub fn compare(request: &RunRequest) -> Result<CommandResult, CommandError> {
     }
     let others = runs.split_off(1);
     let (tolerance, metric) = (keys.regression_tolerance()?, keys.metric.unwrap_or_default());
-    let mut result = compare_runs(&runs[0], &others, keys.slo.first(), GateRule { max_regression: tolerance, metric, allows_size_change: keys.allow_size_change })?;
+    let mut result = compare_runs(
+        &runs[0],
+        &others,
+        keys.slo.first(),
+        GateRule { max_regression: tolerance, metric, allows_size_change: keys.allow_size_change },
+    )?;
     result.doubts.extend(unchecked);
     Ok(result)
 }
