@@ -2,6 +2,8 @@
 
 use corewise_model::load::LoadUnit;
 use corewise_model::results::{Capacity, Interval, LimitedBy};
+use corewise_model::slo::{Clause, SloCondition};
+use corewise_model::tally::Tally;
 use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
 
 use crate::CapacityQuestion;
@@ -15,9 +17,49 @@ const THROUGHPUT_MARGIN: f64 = 1.1;
 /// This many invalid trials above every valid one are not chance.
 const PERSISTENT_TRIALS: usize = 3;
 
-/// None if the estimate is that no load meets the SLO, or if no trial has passed.
+/// A closed loop has saturated the server if its mean latency is this many times that of the quickest trial.
+const SATURATED_LATENCY: f64 = 5.0;
+/// A count of requests under this may be chance.
+const FEW_REQUESTS: f64 = 3.0;
+
+/// Whether a closed loop saturated the server at about this load. Short open trials can all pass even beyond it.
+fn has_queued(evidence: &Evidence, load: f64) -> bool {
+    let measured = || evidence.samples.iter().filter_map(|sample| Some((sample.load, sample.trial.measurement()?)));
+    let least = measured().filter_map(|(_, it)| it.lag_corrected(None).ok.mean()).min();
+    let queued = least.map(|least| least.mul_f64(SATURATED_LATENCY));
+    measured().filter(|(load, _)| load.is_none()).any(|(_, it)| {
+        let throughput = it.achieved().0 / evidence.scale.requests_per_level;
+        (load / REACH..load * REACH).contains(&throughput) && it.lag_corrected(None).ok.mean() > queued
+    })
+}
+
+/// The requests of the open trials that passed.
+fn passed_requests(evidence: &Evidence) -> f64 {
+    let passed = evidence.samples.iter().filter(|sample| sample.load.is_some() && sample.verdict == Verdict::Pass);
+    passed.filter_map(|sample| sample.trial.measurement()).map(|measured| measured.scheduled() as f64).sum()
+}
+
+/// The clause on errors that is broken at any load: tenfold under half the throughput, down to a tenth of it or less. Trials
+/// that passed must be too small to have met an error at that share. The estimator gives such small trials little weight.
+pub fn broken_at_any_load<'a>(evidence: &Evidence<'a>) -> Option<&'a Clause> {
+    let throughput = evidence.throughput();
+    let light = || evidence.samples.iter().filter(|sample| sample.load.is_some_and(|load| load <= throughput / 2.0));
+    let is_broken = |(index, clause): &(usize, &Clause)| {
+        let SloCondition::Errors(allowed) = clause.condition else { return false };
+        let all = Tally::sum(light().filter(|it| it.trial.measurement().is_some()).map(|it| &it.clauses[*index].0));
+        let (errors, share) = (all.errors() as f64, all.errors() as f64 / all.scheduled() as f64);
+        errors >= FEW_REQUESTS && share > 10.0 * allowed.0 && share * passed_requests(evidence) < FEW_REQUESTS
+    };
+    let has_descended = evidence.samples.iter().filter_map(|sample| sample.load).any(|load| load <= throughput / 10.0);
+    evidence.slo.clauses.iter().enumerate().find(is_broken).filter(|_| has_descended).map(|(_, clause)| clause)
+}
+
+/// None if the estimate is that no load meets the SLO, or if no trial has passed other than by chance.
 pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestion) -> Option<Capacity> {
     let evidence = estimator.evidence;
+    if model.low == 0.0 && passed_requests(evidence) < FEW_REQUESTS || broken_at_any_load(evidence).is_some() {
+        return None;
+    }
     let (estimate, passed) = (model.estimate.filter(|&it| it > 0.0)?, evidence.loads(Verdict::Pass).reduce(f64::max)?);
     let is_full =
         |trial: &&corewise_model::trial::Trial| trial.utilisation().is_some_and(|share| share > GENERATOR_SATURATED);
@@ -25,7 +67,7 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     let top = search.highest_level();
     let is_bounded = model.high.is_some()
         && estimate < top.min(REACH * heaviest(evidence))
-        && (has_failed || evidence.samples.iter().map(|sample| &sample.trial).any(is_full));
+        && (has_failed || has_queued(evidence, estimate) || evidence.samples.iter().map(|sample| &sample.trial).any(is_full));
     let invalid = evidence.loads(Verdict::Invalid).filter(|&load| load > passed).count() + undelivered(evidence).len();
     let limited_by = match () {
         () if is_bounded => LimitedBy::Server,

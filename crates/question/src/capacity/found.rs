@@ -53,6 +53,7 @@ impl<'a> Found<'a> {
             limits.map(|(limit, clause)| ((limit.full, matches!(clause.condition, SloCondition::Latency(..))), clause));
         let clause =
             limits.min_by(|(one, _), (other, _)| one.0.total_cmp(&other.0).then(one.1.cmp(&other.1))).map(|it| it.1);
+        let clause = bounds::broken_at_any_load(&evidence).or(clause);
         let rate = capacity.and_then(|capacity| estimator.request_rate(capacity.interval.estimate_or_low()));
         Self { model: Some(model), capacity, rate, clause, evidence }
     }
@@ -111,7 +112,7 @@ impl<'a> Found<'a> {
         }
     }
 
-    /// Why there is no capacity. That no load meets the SLO needs the whole interval to be at zero.
+    /// Why there is no capacity. That no load meets the SLO needs the whole interval to be at zero, or errors at any load.
     pub fn error(&self) -> Option<CommandError> {
         let (evidence, slo) = (&self.evidence, self.evidence.slo);
         let lightest = evidence.loads(Verdict::Fail).reduce(f64::min);
@@ -119,7 +120,8 @@ impl<'a> Found<'a> {
             _ if self.capacity.is_some() => return None,
             (Some(model), Some(lightest), Some(clause)) => {
                 let (load, seen) = (self.describe_load(lightest), self.describe_breach(clause, 2.0 * lightest));
-                match model.high.is_some_and(|high| high <= lightest.min(2.0 * evidence.lightest())) {
+                let is_at_zero = model.high.is_some_and(|high| high <= lightest.min(2.0 * evidence.lightest()));
+                match is_at_zero || bounds::broken_at_any_load(evidence).is_some() {
                     true => (ErrorCode::NoLoadMeetsSlo, format!("no load meets {slo}: even at {load}, {seen}")),
                     false => (
                         ErrorCode::Undecided,

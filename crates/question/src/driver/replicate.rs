@@ -7,6 +7,9 @@ use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
 use super::warm_up::WarmUp;
 use crate::probe;
 
+/// A server that responds has broken down only if a trial had this many requests to fail. Fewer can all fail by chance.
+const MIN_ERROR_RESPONSES: u64 = 5;
+
 #[derive(Clone, Copy)]
 pub struct Replicate<'a, 'b>(pub &'b [&'a Trial]);
 
@@ -32,7 +35,8 @@ pub fn is_setup(trial: &Trial) -> bool {
 pub fn is_breakdown(trial: &Trial) -> bool {
     match &trial.outcome {
         TrialOutcome::Measured(it) => {
-            it.scheduled() > 0 && it.classes.iter().all(|class| class.observed.ok.count() == 0)
+            let least = if it.statuses.is_empty() { 1 } else { MIN_ERROR_RESPONSES };
+            it.scheduled() >= least && it.classes.iter().all(|class| class.observed.ok.count() == 0)
         }
         TrialOutcome::Crashed(_) | TrialOutcome::FailedToStart(_) => true,
         TrialOutcome::Lost(_) => false,

@@ -20,6 +20,8 @@ use crate::search::tightest_limit;
 const SECONDS: (f64, f64) = (0.1, 10.0);
 /// A trial is lengthened until it holds this many requests and lasts this many latencies, as far as the time allows.
 const MIN_CONTENT: (f64, f64) = (60.0, 5.0);
+/// However little time there is, a trial lasts this many latencies. No request would depart during a shorter one.
+const MIN_LATENCIES: f64 = 2.0;
 /// The shortest step of a warm-up, in seconds.
 const WARM_UP_STEP: f64 = 0.2;
 /// The shortest and the longest turn, in seconds. Shorter turns cancel more of the machine's changes in speed.
@@ -83,6 +85,12 @@ impl<'a> Round<'a> {
         (MIN_CONTENT.0 / self.slowest()).max(MIN_CONTENT.1 * latency)
     }
 
+    /// The lowest mean latency so far of the slowest deployment, in seconds. A probe's alone may be that of a cold server.
+    fn least_latency(&self) -> f64 {
+        let least = |trials: &Vec<&Trial>| trials.iter().filter_map(|it| it.measurement()?.observed(None).ok.mean()).min();
+        self.trials.iter().filter_map(least).max().unwrap_or_default().as_secs_f64()
+    }
+
     fn limit(&self) -> Option<f64> {
         Some(tightest_limit(self.driver.slos.as_ref()?)?.as_secs_f64())
     }
@@ -95,7 +103,7 @@ impl<'a> Round<'a> {
             self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
         let longest = length / f64::max(rounds / 3.0, 5.0) / sides;
-        self.needed().max(think.as_secs_f64()).min(longest).max(usual).min(SECONDS.1 / sides).max(SECONDS.0)
+        self.needed().max(think.as_secs_f64()).min(longest).max(usual).max(MIN_LATENCIES * self.least_latency()).min(SECONDS.1 / sides).max(SECONDS.0)
     }
 
     /// A step of at least `seconds`. `each` is the time left for each deployment.
