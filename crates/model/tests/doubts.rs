@@ -120,7 +120,8 @@ fn a_stored_doubt_with_an_unknown_code_and_no_severity_is_kept_as_it_is() {
 
 #[test]
 fn a_converted_budget_appears_in_the_remedy_and_the_message() {
-    let doubt = Doubt::wide_interval(None, Duration::from_secs(60), None).prefixed("In tuning").with_budget(|own| own * 4);
+    let doubt =
+        Doubt::wide_interval(None, Duration::from_secs(60), None).prefixed("In tuning").with_budget(|own| own * 4);
     assert!(doubt.remedy.starts_with("Try --budget 4m;") && doubt.message.ends_with(&doubt.remedy), "{doubt:?}");
 }
 

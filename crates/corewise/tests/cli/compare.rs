@@ -112,7 +112,7 @@ fn each_run_keeps_its_own_doubts() {
     let dir = TestDir::shared();
     Finished::from(dir.shell(&format!("for run in a b c; do cp -r '{V1_CAPACITY}' $run; done"))).exits(0);
     let ran = dir.json("compare a b c").exits(0);
-    let wide = ran.get("doubts").as_array().unwrap().iter().filter(|doubt| doubt["code"] == "wide_interval");
+    let wide = ran.get("doubts").as_array().unwrap().iter().filter(|doubt| doubt["code"] == "speed_wandered");
     assert_eq!(Vec::from_iter(wide.map(|doubt| &doubt["subject"])), ["a", "b", "c"]);
 }
 

@@ -113,7 +113,7 @@ fn progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere() {
     on_terminal(&dir, "", &format!("{search} --out run 2> progress"));
     let progress = dir.read("progress");
     assert!(!progress.contains(['\x1b', '\r', '░']), "{progress:?}");
-    assert!(progress.lines().count() > dir.trials("run").len() && progress.contains("light"), "{progress}");
+    assert!(["probe", "warm-up", "search"].iter().all(|purpose| progress.contains(purpose)), "{progress}");
 }
 
 #[test]

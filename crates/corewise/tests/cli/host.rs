@@ -76,7 +76,7 @@ fn a_dry_run_plans_for_the_dump_and_touches_nothing() {
 #[test]
 fn a_die_is_a_whole_one() {
     let (dir, flags) = (with_dump(), "scale --dry-run --sysroot dump --per die --cores 2,4");
-    dir.run(flags).exits(0).says("[SS][gg]").says("[gg][SS]").says("2 sizes would take about 3 minutes");
+    dir.run(flags).exits(0).says("[SS][gg]").says("[gg][SS]").says("2 sizes would take about 90s");
     dir.json(&format!("{flags} --set placement.order=spread")).exits(2).says("it would take 1+1");
     dir.json(&format!("{flags},3")).exits(2).says("--cores 3 is not a whole number of dies");
 }

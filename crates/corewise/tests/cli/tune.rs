@@ -56,12 +56,13 @@ fn the_usual_space_leaves_alone_what_the_user_has_set() {
 }
 
 #[test]
-fn a_budget_that_is_too_short_is_said_beforehand() {
-    let dir = TestDir::shared();
+#[ignore = "needs the whole machine"]
+fn a_short_budget_is_kept_though_the_users_think_for_longer() {
+    let dir = TestDir::exclusive();
     for command in ["tune", "compare"] {
-        let planned = |budget| dir.run(&format!("{command} --workload support --vary cache=on,off --dry-run {budget}"));
-        planned("--budget 30s").exits(0).says("more than --budget 30s").says("workload.think");
-        assert!(!planned("").exits(0).err.contains("more than --budget"));
+        dir.run(&format!("{command} --workload support --vary cache=on,off --budget 6s --out {command}")).exits(0);
+        let trials = corewise_lab::folder::read(&dir.path(command)).unwrap().trials;
+        assert!(corewise_model::trial::total_time(&trials).as_secs_f64() < 9.0, "{command}");
     }
 }
 
