@@ -20,7 +20,7 @@ fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
     let probe: Trial = serde_json::from_value(trials[0].clone()).unwrap();
     assert!(probe.measurement().unwrap().duration <= probe.took, "{probe:?}");
     let plans: Vec<_> = trials.iter().filter_map(|trial| trial["plan"]["server"].as_str()).collect();
-    assert!(plans.len() == 2 && plans[0] != plans[1], "{plans:?}");
+    assert!(plans[0] != plans[1] && plans.chunks(2).all(|start| *start == plans[..2]), "{plans:?}");
     let page = dir.read("run/report.html");
     for title in ["Speedup", "Latency against utilisation", "Latency at equal utilisation"] {
         assert!(page.contains(&format!("<h2>{title}</h2>")), "{title}");

@@ -14,7 +14,7 @@ fn a_survey_answers_all_though_it_is_killed_on_the_way() {
     let dir = TestDir::exclusive();
     let mut random = StdRng::seed_from_u64(1);
     let mut child = dir
-        .start("survey --cores 1,2 --vary model=event,thread --slo 'p90<100ms' --budget 15s --export best --out run");
+        .start("survey --cores 1,2 --vary model=event,thread --slo 'p90<100ms' --budget 20s --export best --out run");
     // The command alone, and then with its agents.
     for (stage, with_agents) in [("scale", false), ("tune", true)] {
         let has_begun = || dir.read("run/trials.jsonl").contains(&format!(r#""stage":"{stage}""#));
@@ -25,7 +25,7 @@ fn a_survey_answers_all_though_it_is_killed_on_the_way() {
         let victims: Vec<_> = [child.id().cast_signed()].into_iter().chain(agents).collect();
         // Or one would see the other's end, and clean up.
         [Signal::STOP, Signal::KILL].into_iter().for_each(|it| victims.iter().for_each(|&pid| signal(pid, it)));
-        Finished::from(child).says("The survey takes about 15s").says("Sweep the cores");
+        Finished::from(child).says("The survey takes about 20s").says("Sweep the cores");
         wait_until("no process is left", || dir.processes().is_empty());
         child = dir.start("survey --resume run --json");
     }

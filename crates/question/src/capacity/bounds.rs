@@ -67,7 +67,9 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     let top = search.highest_level();
     let is_bounded = model.high.is_some()
         && estimate < top.min(REACH * heaviest(evidence))
-        && (has_failed || has_queued(evidence, estimate) || evidence.samples.iter().map(|sample| &sample.trial).any(is_full));
+        && (has_failed
+            || has_queued(evidence, estimate)
+            || evidence.samples.iter().map(|sample| &sample.trial).any(is_full));
     let invalid = evidence.loads(Verdict::Invalid).filter(|&load| load > passed).count() + undelivered(evidence).len();
     let limited_by = match () {
         () if is_bounded => LimitedBy::Server,

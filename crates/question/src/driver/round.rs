@@ -87,7 +87,8 @@ impl<'a> Round<'a> {
 
     /// The lowest mean latency so far of the slowest deployment, in seconds. A probe's alone may be that of a cold server.
     fn least_latency(&self) -> f64 {
-        let least = |trials: &Vec<&Trial>| trials.iter().filter_map(|it| it.measurement()?.observed(None).ok.mean()).min();
+        let least =
+            |trials: &Vec<&Trial>| trials.iter().filter_map(|it| it.measurement()?.observed(None).ok.mean()).min();
         self.trials.iter().filter_map(least).max().unwrap_or_default().as_secs_f64()
     }
 
@@ -103,7 +104,13 @@ impl<'a> Round<'a> {
             self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
         let longest = length / f64::max(rounds / 3.0, 5.0) / sides;
-        self.needed().max(think.as_secs_f64()).min(longest).max(usual).max(MIN_LATENCIES * self.least_latency()).min(SECONDS.1 / sides).max(SECONDS.0)
+        self.needed()
+            .max(think.as_secs_f64())
+            .min(longest)
+            .max(usual)
+            .max(MIN_LATENCIES * self.least_latency())
+            .min(SECONDS.1 / sides)
+            .max(SECONDS.0)
     }
 
     /// A step of at least `seconds`. `each` is the time left for each deployment.
