@@ -74,11 +74,12 @@ impl Excess {
         let (best, squares, _) = fits.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
         // Pauses make trials scatter more than that variance allows, and each then says less.
         let dispersion = (squares / trials.iter().map(|trial| trial.weight).sum::<f64>()).clamp(1.0, MAX_DISPERSION);
-        let beyond = |it: &Residual| it.weight * (it.used - it.predicted).max(0.0);
+        // A stall cannot be told from queueing in a trial with few requests, so a third of the excess is enough.
+        let beyond = |it: &Residual| (it.used - it.predicted).max(0.0);
         let stalled =
             trials.iter().filter(|it| it.has_stall).map(beyond).sum::<f64>() / trials.iter().map(beyond).sum::<f64>();
         let ((usual, spread), dispersion) =
-            if stalled > 0.5 { (STALL_POWER, STALL_DISPERSION) } else { (USUAL_POWER, dispersion) };
+            if stalled > 1.0 / 3.0 { (STALL_POWER, STALL_DISPERSION) } else { (USUAL_POWER, dispersion) };
         let prior = |power: f64| -(((power + 1.0) / (usual + 1.0)).ln() / spread).powi(2) / 2.0;
         let posterior =
             fits.map(|(likelihood, _, fit)| (((likelihood - best) / dispersion + prior(fit.power)).exp(), fit));

@@ -28,8 +28,6 @@ use self::sample::{Sample, is_evidence};
 const HALF_WEIGHT_DISTANCE: f64 = 0.35;
 /// The estimate is sought up to this multiple of the heaviest load so far.
 const MAX_EXTRAPOLATION: f64 = 4.0;
-/// Readings of the speed with this much noise show about half of its wander.
-const MAX_NOISE: f64 = 0.1;
 /// The lightest load that counts is this share of the highest throughput.
 const LIGHTEST_SHARE: f64 = 0.02;
 
@@ -91,10 +89,7 @@ impl<'a> Evidence<'a> {
     /// What resampling the trials cannot show.
     pub fn unseen(&self) -> Unseen {
         let open = self.samples.iter().filter_map(|sample| Some((sample.load?, sample.levels.clone())));
-        let readings = speed::readings(&Vec::from_iter(open), usize::MAX);
-        // Few readings of few requests may hide some wander, or show only a part of it.
-        let hidden = readings.iter().map(|it| it.noise()).fold(0.0, f64::max) / MAX_NOISE;
-        let wander = speed::wander(&readings).0 * (1.0 + hidden.min(1.0));
+        let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
         Unseen { wander, departures: self.samples.iter().map(Sample::departures).sum() }
     }
 
