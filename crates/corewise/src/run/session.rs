@@ -1,6 +1,6 @@
 //! Runs a question's trials on the real lab. Each round is shown and stored as it ends, and the result is stored with a report.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use corewise_lab::folder::{self, RunFolder};
 use corewise_lab::{RealLab, StackMetadata};
@@ -9,7 +9,6 @@ use corewise_model::failure::{Failure, ServerFailure};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 use corewise_model::run::RunMetadata;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
-use corewise_model::units::Span;
 use corewise_question::{Lab, Question, ask, replay};
 
 use super::progress::Progress;

@@ -4,20 +4,20 @@
 pub mod loads;
 pub mod replicate;
 mod round;
+mod state;
 pub mod warm_up;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::load::Load;
-use corewise_model::results::compare::Metric;
-use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
 use self::replicate::{Replicate, is_breakdown, is_setup, replicates, seconds, trials_of};
 use self::round::Round;
+pub use self::state::{Driver, Focus};
 use self::warm_up::{WarmUp, is_rising};
 use crate::estimate::sample::is_evidence;
-use crate::{CapacityQuestion, probe};
+use crate::probe;
 
 /// The most deployments that run at the same time.
 pub const MAX_TOGETHER: usize = 4;
@@ -34,59 +34,7 @@ const MIN_WARM_UP: (f64, f64) = (1.5, 0.025);
 /// After the budget is spent, a deployment with no evidence yet is started at most so often in all.
 const MAX_ATTEMPTS: usize = 4;
 
-/// What the trials are for, which sets how their time is divided.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Focus {
-    /// The capacity of one deployment.
-    Capacity,
-    /// A quick ranking of many.
-    Screen,
-    Compare(Metric),
-    Scale,
-}
-
-impl Focus {
-    /// The kinds of round in a replicate, in order, each with its share of the time. Each runs at least once.
-    fn kinds(self) -> Vec<(TrialPurpose, f64)> {
-        use TrialPurpose::*;
-        match self {
-            Self::Capacity => vec![(Saturate, 0.0), (Search, 1.0)],
-            Self::Screen => vec![(Screen, 0.7), (Saturate, 0.3)],
-            Self::Compare(Metric::Capacity) => vec![(Pair, 0.55), (Steady, 0.13), (Saturate, 0.32)],
-            Self::Compare(Metric::Throughput | Metric::Cpu) => vec![(Pair, 0.25), (Steady, 0.13), (Saturate, 0.62)],
-            Self::Compare(_) => vec![(Pair, 0.25), (Steady, 0.62), (Saturate, 0.13)],
-            Self::Scale => vec![(Pair, 0.5), (Confirm, 0.125), (Steady, 0.125), (Saturate, 0.25)],
-        }
-    }
-
-    /// The number of rounds that a replicate is cut into, where trials need not be longer for other reasons.
-    fn rounds(self) -> f64 {
-        match self {
-            Self::Capacity => 35.0,
-            Self::Screen => 4.0,
-            Self::Compare(_) | Self::Scale => 7.0,
-        }
-    }
-}
-
-pub struct Driver<'a> {
-    pub search: &'a CapacityQuestion,
-    pub focus: Focus,
-    /// The trials so far that count as evidence here, and against `budget`.
-    pub history: Vec<&'a Trial>,
-    /// In seconds.
-    pub budget: f64,
-    /// None while a relative limit waits for its light trial.
-    pub slos: Option<Vec<Slo>>,
-}
-
-impl<'a> Driver<'a> {
-    /// For a question that has the whole history and budget.
-    pub fn new(search: &'a CapacityQuestion, focus: Focus, history: &'a [Trial]) -> Self {
-        let (budget, slos) = (search.budget.as_secs_f64(), search.resolve(history));
-        Self { search, focus, history: history.iter().collect(), budget, slos }
-    }
-
+impl Driver<'_> {
     /// The next round of measuring `deployments`, each of which is to be compared with the first. Empty at the end.
     pub fn next(&self, deployments: &[Deployment]) -> Vec<TrialSpec> {
         Some(self.proceed()).filter(|round| !round.is_empty()).unwrap_or_else(|| self.start_next(deployments))
@@ -251,12 +199,5 @@ impl<'a> Driver<'a> {
                 .then_some((purpose, if is_owed { wanted } else { wanted.min(fits) }))
         });
         due.map(|(purpose, seconds)| round.measure(purpose, seconds, slos))
-    }
-
-    fn spec(&self, deployment: &Deployment, purpose: TrialPurpose, load: Load, duration: Span) -> TrialSpec {
-        // Odd multiples of the golden ratio keep the trials of neighbouring seeds apart.
-        let seed = self.search.seed ^ (self.history.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let spec = TrialSpec::new(purpose, load, Span::default(), duration, seed);
-        TrialSpec { deployment: deployment.clone(), round: Some(self.history.len()), ..spec }
     }
 }

@@ -9,9 +9,10 @@ use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_model::verdict::GENERATOR_SATURATED;
 
+use super::loads;
 use super::replicate::trials_of;
+use super::state::{Driver, Focus};
 use super::warm_up::Warming;
-use super::{Driver, Focus, loads};
 use crate::estimate::Evidence;
 use crate::probe;
 use crate::search::tightest_limit;
@@ -115,7 +116,7 @@ impl<'a> Round<'a> {
 
     /// A step of at least `seconds`. `each` is the time left for each deployment.
     pub fn warm_up(&self, seconds: f64, each: f64) -> Vec<TrialSpec> {
-        let least = (self.needed() / 4.0).min(1.0).max(WARM_UP_STEP).min(each / 20.0).max(SECONDS.0 / 2.0);
+        let least = (self.needed() / 4.0).clamp(WARM_UP_STEP, 1.0).min(each / 20.0).max(SECONDS.0 / 2.0);
         self.saturate(TrialPurpose::WarmUp, seconds.max(least).min(SECONDS.1))
     }
 

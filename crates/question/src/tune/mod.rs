@@ -3,6 +3,7 @@
 
 mod model;
 mod progress;
+mod question;
 mod result;
 mod search;
 mod space;
@@ -14,25 +15,17 @@ use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec, TunePhase};
 
 use self::progress::CaseProgress;
+pub use self::question::TuneQuestion;
 use self::space::SMALL_CASE;
 pub use self::space::{Case, Knob, with_setting};
 use crate::driver::replicate::seconds;
 use crate::driver::{Driver, Focus};
-use crate::{CapacityQuestion, Question, probe};
+use crate::{Question, probe};
 
 /// The shares of a case's time for its screening: where all its deployments will be confirmed, and otherwise.
 const SCREEN_SHARES: (f64, f64) = (0.25, 0.5);
 /// The share of the time for the effects of single settings, if several have changed.
 const EFFECTS_SHARE: f64 = 0.17;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct TuneQuestion {
-    /// The capacity search. Its first SLO is the one tuned for, and its budget covers the whole question.
-    pub search: CapacityQuestion,
-    pub cases: Vec<Case>,
-    /// The one workload key in which the cases differ, if the result is to include a policy.
-    pub policy_key: Option<String>,
-}
 
 impl Question for TuneQuestion {
     fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {

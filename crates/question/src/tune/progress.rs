@@ -3,7 +3,7 @@
 use corewise_model::deployment::Deployment;
 use corewise_model::trial::{Trial, TrialPurpose, TunePhase};
 
-use super::TuneQuestion;
+use super::question::TuneQuestion;
 use super::search::Search;
 use super::space::{Case, Combination, SMALL_CASE};
 use crate::driver::replicate::{is_breakdown, seconds};

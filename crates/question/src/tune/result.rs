@@ -14,8 +14,8 @@ use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialOutcome, TunePhase, total_time};
 use corewise_model::units::Share;
 
-use super::TuneQuestion;
 use super::progress::CaseProgress;
+use super::question::TuneQuestion;
 use super::space::{Case, Combination, Knob};
 use crate::capacity::found::Found;
 use crate::doubts::one_of_each_code;

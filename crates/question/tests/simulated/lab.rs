@@ -19,12 +19,14 @@ use rand_pcg::Pcg64Mcg;
 use crate::generator::{Generator, Sending, Side};
 use crate::server::{Queue, Server, Speed, Wander};
 
+type Servers = Box<dyn Fn(&Deployment) -> Option<Server>>;
+
 /// What the lab itself spends on each trial.
 const OVERHEAD: f64 = 0.015;
 
 pub struct SimulatedLab {
     /// None for a deployment that does not start.
-    servers: Box<dyn Fn(&Deployment) -> Option<Server>>,
+    servers: Servers,
     pub generator: Generator,
     /// May replace a trial's outcome, given its place in the history.
     pub inject: fn(usize, &TrialSpec) -> Option<TrialOutcome>,
