@@ -34,7 +34,10 @@ fn a_survey_answers_all_though_it_is_killed_on_the_way() {
     for stage in 0..4 {
         ran.has(&format!("stages.{stage}.status"), "done");
     }
-    ran.within("capacity.low", 1.0..).has("points.0.capacity", ran.get("capacity").clone()).has("points.1.cores", 2);
+    ran.within("capacity.low", 1.0..)
+        .within("points.0.capacity.low", 1.0..)
+        .has("points.0.cores", 1)
+        .has("points.1.cores", 2);
     ran.has("baseline.deployment.cores", 1).has("trials", dir.trials("run").len() as u64).within("ratio.low", 1.0..);
     assert!(ran.get("findings.0.code").is_string() && ran.get("host.checks.0.code").is_string());
     assert!(dir.path("best/README.md").exists());

@@ -83,7 +83,10 @@ impl<'a> ServerRole<'a> {
         let server = self.servers.entry(slot).or_insert(new);
         let ServerUnderTest::Stack(resolved) = &server.host.server else { return Ok(Ok(PortReservations::new())) };
         let scratch = server.scratch.path()?;
-        let unprepared = |error| internal(format!("cannot prepare the site: {error}"));
+        let unprepared = |error| {
+            let full = server.scratch.check_free_space().err().map(|full| format!("; {}", full.message));
+            internal(format!("cannot prepare the site: {error}{}", full.unwrap_or_default()))
+        };
         let site = server.site.insert(site.prepare(scratch, self.cancelled).map_err(unprepared)?);
         Ok(resolved.reserve(scratch, &site.folder).map_err(ServerFailure::new).map(|(reservations, reserved)| {
             server.reserved = reserved;

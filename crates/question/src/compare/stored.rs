@@ -141,7 +141,10 @@ impl NamedRun {
             return Ok(EvaluatedRun { stored: self, search: None, lightest: None, doubts });
         }
         let CommandResult { details, doubts, error, .. } = self.question(slo.into()).conclude(&self.run.trials);
-        let is_unmet = error.as_ref().is_some_and(|error| error.code == ErrorCode::NoLoadMeetsSlo);
+        // A search for another SLO may have tried no light load, but its probe shows that even one request misses this one.
+        let mut measured = self.run.trials.iter().filter_map(Trial::measurement);
+        let is_unmet = error.as_ref().is_some_and(|error| error.code == ErrorCode::NoLoadMeetsSlo)
+            || measured.all(|measured| !measured.broken(slo).is_empty());
         let capacity = match (details, error) {
             (_, Some(error)) if ![ErrorCode::NoLoadMeetsSlo, ErrorCode::Undecided].contains(&error.code) => {
                 return Err(self.input_error(error));
