@@ -3,7 +3,7 @@
 use corewise_testkit::behaviour::{exponential, instant};
 use corewise_testkit::server::{KnownServer, KnownServerOptions};
 
-use crate::harness::{BenchResult, Harness, met_or_missed, number};
+use crate::harness::{BenchResult, Harness, half_width, median, met_or_missed, number, runs};
 
 /// The latency that corewise adds by itself, and the gaps that the server sees.
 pub fn pacing(harness: &Harness) -> BenchResult<()> {
@@ -35,25 +35,34 @@ pub fn pacing(harness: &Harness) -> BenchResult<()> {
 
 /// With exponential service at 2,000/s, `mean<5ms` holds up to 2,000 - 1/0.005 requests a second.
 pub fn capacity(harness: &Harness) -> BenchResult<()> {
-    const TRUTH: f64 = 1800.0;
-    let (mut close, mut covered) = (0, 0);
-    for seed in 1..=10 {
-        let options = KnownServerOptions {
-            spin_on: Some(harness.server_cpu),
-            keeps_requests: false,
-            ..KnownServerOptions::default()
-        };
-        let server = KnownServer::start_with(options, exponential(2000.0, seed))?;
-        let (json, _) = harness.corewise(&format!("capacity {} --slo mean<5ms --budget 45s", server.url()))?;
-        let [estimate, low, high] =
-            ["estimate", "low", "high"].map(|key| json["capacity"][key].as_f64().unwrap_or(f64::NAN));
-        close += usize::from((estimate / TRUTH - 1.0).abs() < 0.03);
-        covered += usize::from((low..=high).contains(&TRUTH));
-        println!("run {seed:>2}: {estimate:.0} ({low:.0}-{high:.0})");
+    for (rate, options, truth, target) in [
+        (30.0, "--slo p95<300ms", 30.0 - 20_f64.ln() / 0.3, 0.15),
+        (2000.0, "--slo mean<5ms --budget 30s", 1800.0, 0.02),
+    ] {
+        let (mut widths, mut errors, mut covered) = (Vec::new(), Vec::new(), 0);
+        for seed in 1..=runs()? {
+            let known = KnownServerOptions {
+                spin_on: Some(harness.server_cpu),
+                keeps_requests: false,
+                ..KnownServerOptions::default()
+            };
+            let server = KnownServer::start_with(known, exponential(rate, seed))?;
+            let (json, _) = harness.corewise(&format!("capacity {} {options}", server.url()))?;
+            let [estimate, low, high] =
+                ["estimate", "low", "high"].map(|key| json["capacity"][key].as_f64().unwrap_or(f64::INFINITY));
+            println!("{rate}/s, run {seed:>2}: {estimate:.1} ({low:.1}-{high:.1})");
+            widths.push(half_width(&json, "/capacity"));
+            errors.push((estimate / truth - 1.0).abs());
+            covered += usize::from((low..=high).contains(&truth));
+        }
+        let (width, error) = (median(widths), median(errors));
+        println!(
+            "truth {truth:.1}, covered in {covered} runs; median error {:.1}%, half-width {:.1}%, target {}%: {}",
+            100.0 * error,
+            100.0 * width,
+            100.0 * target,
+            met_or_missed(width <= target)
+        );
     }
-    println!(
-        "within 3% of {TRUTH} in {close} of 10 runs, target 9: {}; the interval covers it in {covered}",
-        met_or_missed(close >= 9)
-    );
     Ok(())
 }

@@ -114,6 +114,18 @@ pub fn number(json: &Value, path: &str) -> BenchResult<f64> {
     Ok(json.pointer(path).and_then(Value::as_f64).ok_or_else(|| format!("no {path} in {json:#}"))?)
 }
 
+/// How far the interval at a path extends from its estimate on average, as a share of that. Infinite if it is a bound.
+pub fn half_width(json: &Value, path: &str) -> f64 {
+    let at = |key| number(json, &format!("{path}/{key}")).ok();
+    let width = || Some((at("high")? - at("low")?) / 2.0 / at("estimate")?);
+    width().unwrap_or(f64::INFINITY)
+}
+
+/// How often a search is repeated: `$RUNS` times, or ten.
+pub fn runs() -> BenchResult<u64> {
+    Ok(std::env::var("RUNS").map_or(Ok(10), |runs| runs.parse())?)
+}
+
 /// The number just before `words` in a peer's output.
 pub fn number_before(output: &str, words: &str) -> BenchResult<f64> {
     let before = output.split_once(words).ok_or_else(|| format!("no '{words}' in:\n{output}"))?.0;

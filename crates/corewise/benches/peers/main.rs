@@ -4,6 +4,7 @@
 
 mod accuracy;
 mod agents;
+mod applications;
 mod generator;
 mod harness;
 mod profiler;
@@ -28,6 +29,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("sizes", sizes::sizes),
     ("pacing", accuracy::pacing),
     ("capacity", accuracy::capacity),
+    ("django", applications::django),
+    ("wordpress", applications::wordpress),
+    ("gate", applications::gate),
     ("server-1k", server::small),
     ("server-100k", server::large),
     ("server-tcp", server::tcp),

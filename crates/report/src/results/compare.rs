@@ -147,7 +147,8 @@ fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>
     ));
     // Only a result that counts its starts has looked for the end of the warm-up.
     let unsettled = result.starts.map(|_| "never settled".to_owned());
-    rows.extend(figures("warm-up", &|side| side.warm_up_seconds.map(seconds).or(unsettled.clone()), None));
+    let took = |took: f64| if took > 0.0 { seconds(took) } else { "none".to_owned() };
+    rows.extend(figures("warm-up", &|side| side.warm_up_seconds.map(took).or(unsettled.clone()), None));
     rows.extend(candidate.latency.iter().flat_map(|latency| latency_rows(result, latency)));
     rows
 }
