@@ -140,6 +140,10 @@ pub struct TrialSpec {
     /// Whether a server that is running is stopped and started again first.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restart: bool,
+    /// Whether this probe is of a deployment that has already been measured. It then needs only a response, since an SLO
+    /// may allow some failures.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeat: bool,
 }
 
 impl TrialSpec {
@@ -167,6 +171,7 @@ impl TrialSpec {
             round: None,
             turn: None,
             restart: false,
+            is_repeat: false,
         }
     }
 }

@@ -5,6 +5,7 @@ use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::{Capacity, Interval};
 use corewise_model::trial::{Trial, TrialPurpose};
+use corewise_model::verdict::Verdict;
 
 use crate::CapacityQuestion;
 use crate::capacity::found::Found;
@@ -18,6 +19,10 @@ use crate::estimate::{Estimator, Evidence, ramp};
 pub const MIN_STARTS: usize = 4;
 /// The half-width that one start of each of two servers gives their ratio, by their luck in memory layout and compilation.
 const START_HALF_WIDTH: f64 = 0.03;
+/// The same where they are measured one after the other, while the machine's speed drifts.
+const DRIFT_HALF_WIDTH: f64 = 0.2;
+/// A difference in shape that is not significant still widens the interval by what it has beyond this, on a log scale.
+const MAX_IGNORED_SHAPE: f64 = 0.12;
 /// The correction of a ratio of throughputs for latency rests on the model of the queue, and may be off by this share of it.
 const CORRECTION_ERROR: f64 = 0.3;
 /// A precise ratio that assumes the two sides to be alike in some way gives way to one that does not, once they differ: from
@@ -85,7 +90,11 @@ impl<'a> Paired<'a> {
     /// The interval of a ratio. It allows for a `model_error`, and for the usual difference between starts if the run could
     /// not show that.
     fn interval(&self, ratios: &Resampled<f64>, model_error: f64) -> Interval {
-        let of_starts = if self.has_few_starts() { START_HALF_WIDTH / (self.starts.max(1) as f64).sqrt() } else { 0.0 };
+        let of_starts = match self.sides[0].iter().any(|(trial, _)| trial.spec.turn.is_some()) {
+            _ if !self.has_few_starts() => 0.0,
+            true => START_HALF_WIDTH,
+            false => DRIFT_HALF_WIDTH,
+        } / (self.starts.max(1) as f64).sqrt();
         let (interval, unseen) = (ratios.interval(), of_starts.hypot(model_error));
         let Some(centre) = interval.estimate.filter(|it| it.is_normal()) else { return interval };
         let factor = |end: f64| (end / centre).ln().hypot(unseen).exp();
@@ -104,7 +113,7 @@ impl<'a> Paired<'a> {
     /// The ratio of the capacities, and the second capacity. `found` is what each has on its own.
     pub fn capacity(&self, found: [&Found; 2], search: &CapacityQuestion) -> (Interval, Option<Capacity>) {
         let ratio = self.capacity_ratio(found, search);
-        (ratio, scaled(found[1].capacity, found[0], ratio))
+        (ratio, scaled(found[1], found[0], ratio))
     }
 
     /// If one capacity is only a bound, the ratio has an open end.
@@ -142,8 +151,9 @@ impl<'a> Paired<'a> {
             > 2.0 * spread(ratios.map(|[scaled, shape, _]| scaled * shape).interval());
         let shape_share = if is_useless { 1.0 } else { shares[0] };
         let correction = scaling.map_or(0.0, |it| ratios.point[0].ln() - it.pairs.logs(&Draw::plain(self.blocks)).0);
+        let ignored = (ratios.point[1].ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
         let ratios = ratios.map(|[scaled, shape, excess]| scaled * shape.powf(shape_share) * excess.powf(shares[1]));
-        self.interval(&ratios, CORRECTION_ERROR * correction * (1.0 - shape_share))
+        self.interval(&ratios, ignored.hypot(CORRECTION_ERROR * correction * (1.0 - shape_share)))
     }
 
     /// None unless the two took turns both saturated and under open loads.
@@ -306,14 +316,15 @@ pub fn quotient(over: Interval, under: Interval) -> Interval {
 
 /// A deployment's capacity as the baseline's times their ratio. That is far more precise relative to the baseline than its
 /// `own` estimate, which met other pauses of the machine, and it keeps the figures of a result in agreement.
-fn scaled(own: Option<Capacity>, base: &Found, ratio: Interval) -> Option<Capacity> {
-    let own = own?;
+fn scaled(found: &Found, base: &Found, ratio: Interval) -> Option<Capacity> {
+    let (own, passed) = (found.capacity?, found.evidence.loads(Verdict::Pass).fold(0.0, f64::max));
     let product = || {
         let inverse =
             Interval { estimate: Some(1.0 / ratio.estimate?), low: 1.0 / ratio.high?, high: Some(1.0 / ratio.low) };
         let base = base.model.filter(|_| base.interval().estimate.is_some())?;
         // A capacity that may be zero keeps that end.
         let product = Interval { low: base.low.max(f64::MIN_POSITIVE), ..base }.ratio_to(inverse)?;
+        let product = Interval { low: product.low.min(passed), ..product };
         let change = product.estimate? / own.interval.estimate?;
         let rate = own.traffic.map(|traffic| traffic.requests_per_second * change.min(1.0));
         Some(

@@ -24,7 +24,9 @@ pub fn latency(trials: &[&Trial]) -> f64 {
 pub fn unusable(trial: &Trial) -> Option<CommandError> {
     let probing = trial.spec.load == Load::OneOfEach;
     match &trial.outcome {
-        TrialOutcome::Measured(measured) if probing => probe_error(measured),
+        TrialOutcome::Measured(measured) if probing => {
+            probe_error(measured).filter(|error| !trial.spec.is_repeat || error.code != ErrorCode::ProbeFailed)
+        }
         TrialOutcome::FailedToStart(failure) => {
             Some(error_of(ErrorCode::StackFailed, "the server did not start", failure))
         }

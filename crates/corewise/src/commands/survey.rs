@@ -79,7 +79,8 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     print_plan(&question, &plan);
     let mut result = runner.run(&question, &deployments, *question.search.budget)?;
     // The best deployment may meet an SLO that the surveyed one does not.
-    if result.error.as_ref().is_none_or(|error| error.code == ErrorCode::NoLoadMeetsSlo) {
+    if result.error.as_ref().is_none_or(|error| matches!(error.code, ErrorCode::NoLoadMeetsSlo | ErrorCode::Undecided))
+    {
         result.error = write_extra_files(&runner, &result).err().or(result.error);
     }
     Ok(result)

@@ -14,6 +14,7 @@ use corewise_model::verdict::Verdict;
 use super::found::Found;
 use super::nearby::near;
 use crate::doubts::{doubts_of, too_few_samples};
+use crate::driver::warm_up::WarmUp;
 use crate::estimate::resample::half_width;
 
 /// A confidence interval with a larger relative half-width gets a doubt.
@@ -28,6 +29,13 @@ pub fn of_lab(trials: &[&Trial]) -> Vec<Doubt> {
     // The generator's share of a core grows with the load, and the last trial is the nearest to the capacity.
     let shared = trials.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == DoubtCode::SHARED_CORES);
     shared.cloned().into_iter().chain(trials.iter().flat_map(of_trial)).collect()
+}
+
+/// The doubts about one of several deployments that were measured against each other. `trials` are its own.
+pub fn of_side(trials: &[&Trial], found: &Found) -> Vec<Doubt> {
+    let warm_up = WarmUp::of(trials.iter().copied());
+    let cold = warm_up.settled_after().is_none().then(|| Doubt::never_settled(*Span::from_secs(warm_up.seconds)));
+    [of_lab(trials), Vec::from_iter(cold), of_capacity(found)].concat()
 }
 
 pub fn of_capacity(found: &Found) -> Vec<Doubt> {

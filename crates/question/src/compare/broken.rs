@@ -10,8 +10,12 @@ use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
 use corewise_model::units::{Share, counted, readable_number, readable_time};
 
+use crate::driver::replicate::is_breakdown;
+
 /// The candidate must be this many times as bad as the baseline.
 const MARGIN: f64 = 3.0;
+/// Two counts of a fault differ if they are this many standard deviations apart.
+const DEVIATIONS: f64 = 2.6;
 /// Responses differ if this share of them has another class of status, or less than half or more than twice the size.
 const MIN_DIFFERENT_SHARE: f64 = 0.05;
 /// Smaller responses are mostly headers, whose size differs between servers.
@@ -28,9 +32,24 @@ pub struct Broken {
 pub type Sides<'a> = [Vec<&'a Trial>; 2];
 
 pub fn find(sides: &Sides, slo: &Slo) -> Option<Broken> {
-    let of_clause =
-        |clause| failures(sides, clause).or_else(|| pauses(sides, clause)).or_else(|| misses(sides, clause));
-    crashes(sides).or_else(|| slo.clauses.iter().filter_map(of_clause).max_by_key(|broken| broken.result))
+    let of_clause = |clause| [failures(sides, clause), pauses(sides, clause), misses(sides, clause)];
+    let all = [crashes(sides), hangs(sides)].into_iter().chain(slo.clauses.iter().flat_map(of_clause));
+    all.flatten().rev().max_by_key(|broken| broken.result)
+}
+
+/// A regression if the candidate had a fault so much more often than the baseline that chance does not explain it.
+fn by_counts(base: f64, own: f64) -> GateResult {
+    if own - base > DEVIATIONS * (own + base).sqrt() { GateResult::Regression } else { GateResult::Undecided }
+}
+
+fn hangs(sides: &Sides) -> Option<Broken> {
+    let has_hung = |trial: &&&Trial| {
+        let all = trial.measurement().map(|measured| measured.observed(None));
+        is_breakdown(trial) && all.is_some_and(|all| all.timed_out.count() > 0)
+    };
+    let [base, own] = sides.each_ref().map(|side| side.iter().filter(has_hung).count() as f64);
+    let reason = format!("did not respond at all in {}", counted(own, "trial"));
+    (own > MARGIN * base).then(|| Broken { reason, result: by_counts(base, own) })
 }
 
 fn crashes(sides: &Sides) -> Option<Broken> {
@@ -66,26 +85,24 @@ fn failures(sides: &Sides, clause: &Clause) -> Option<Broken> {
     let [base_share, share] = [&base.0, &own.0].map(|tally| Share::of(tally.failed as f64, tally.scheduled() as f64));
     let worst = own.1.iter().max_by_key(|measured| measured.observed(None).failed)?;
     let reason = format!("failed {share} of its requests, and the baseline {base_share}: {}", worst.describe_errors());
-    let result = if own.0.failed as f64 >= MARGIN && base_share <= allowed {
-        GateResult::Regression
-    } else {
-        GateResult::Undecided
-    };
+    let result = by_counts(base_share.0 * own.0.scheduled() as f64, own.0.failed as f64);
     (share.0 > allowed.0.max(MARGIN * base_share.0)).then_some(Broken { reason, result })
 }
 
 /// Whether the candidate's pauses alone break a clause. A pause shows as a latency far over the limit, and over any that
-/// the other side had in the same round.
+/// the other side had in the same round, or in all such trials if the two did not take turns.
 fn pauses(sides: &Sides, clause: &Clause) -> Option<Broken> {
     let SloCondition::Latency(statistic, limit) = clause.condition else { return None };
     let is_warm = |trial: &&&Trial| !matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::WarmUp);
     let latency = |trial: &Trial| Some(trial.measurement()?.lag_corrected(clause.class.as_deref()).latency());
-    let [(base_used, _), (used, lengths)] = [0, 1].map(|side| {
+    let [(base_used, base_lengths), (used, lengths)] = [0, 1].map(|side| {
         let pause = |trial: &&Trial| {
-            let other = sides[1 - side]
-                .iter()
-                .find(|other| other.spec.round == trial.spec.round && other.spec.turn.is_some())?;
-            let (own, other) = (latency(trial)?, latency(other)?.max()?);
+            let is_beside = |other: &&&Trial| match trial.spec.turn {
+                Some(_) => other.spec.round == trial.spec.round,
+                None => other.spec.purpose == trial.spec.purpose,
+            };
+            let other = sides[1 - side].iter().filter(is_beside).filter_map(|other| latency(other)?.max()).max()?;
+            let own = latency(trial)?;
             // A queue that builds up delays most requests, and a closed loop holds one all the time.
             let usual = if trial.spec.load.is_paced() { *limit } else { own.quantile(0.5)?.max(*limit) };
             own.max().filter(|&longest| longest > usual.max(other).mul_f64(MARGIN))
@@ -100,7 +117,7 @@ fn pauses(sides: &Sides, clause: &Clause) -> Option<Broken> {
     });
     let (count, longest) = (counted(lengths.len() as f64, "time"), readable_time(*lengths.iter().max()?));
     let reason = format!("paused {count}, for up to {longest}, which alone breaks {clause}");
-    let result = if lengths.len() > 1 { GateResult::Regression } else { GateResult::Undecided };
+    let result = by_counts(base_lengths.len() as f64, lengths.len() as f64);
     (used > 1.0 + MARGIN * base_used).then_some(Broken { reason, result })
 }
 
@@ -149,17 +166,21 @@ pub fn different_responses(sides: &Sides, size_counts: bool) -> Option<String> {
     let [(base, base_count), (own, count)] =
         shares(&|it| it.sizes.iter().map(|(&size, it)| (size.max(MIN_SIZE), it.count())).collect());
     let up_to = |shares: &BTreeMap<u64, f64>, size: u64| shares.range(..=size).map(|(_, share)| share).sum::<f64>();
-    // Sizes are known to a power of two, so one that moves by two of those has more than halved.
+    let [base_mean, mean] = measured.each_ref().map(|side| {
+        let sum = |term: fn(&Measurement) -> u64| side.iter().map(|it| term(it)).sum::<u64>() as f64;
+        (sum(|it| it.bytes) / sum(|it| it.completed)).round()
+    });
+    // Sizes are known to a power of two, so one that moves by two of those has more than halved. One is enough if the
+    // mean has halved too.
+    let has_halved = mean.max(base_mean) > 2.0 * mean.min(base_mean).max(MIN_SIZE as f64);
     let moved = |smaller: &BTreeMap<u64, f64>, larger| {
-        smaller.keys().map(|&size| up_to(smaller, size) - up_to(larger, size.saturating_mul(2))).fold(0.0, f64::max)
+        let beyond = |size: u64| if has_halved { size } else { size.saturating_mul(2) };
+        smaller.keys().map(|&size| up_to(smaller, size) - up_to(larger, beyond(size))).fold(0.0, f64::max)
     };
     let (share, how) = [(moved(&own, &base), "under half"), (moved(&base, &own), "over twice")]
         .into_iter()
         .max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let [base_mean, mean] = measured.each_ref().map(|side| {
-        let sum = |term: fn(&Measurement) -> u64| side.iter().map(|it| term(it)).sum::<u64>() as f64;
-        readable_number((sum(|it| it.bytes) / sum(|it| it.completed)).round())
-    });
+    let [base_mean, mean] = [base_mean, mean].map(readable_number);
     (size_counts && is_gross(share, count.min(base_count))).then(|| {
         format!(
             "sent {} of its responses at {how} the baseline's size ({mean} bytes on average, against {base_mean})",

@@ -5,7 +5,7 @@ use corewise_model::results::{Interval, LimitedBy};
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, Span};
 
-use crate::capacity::doubts::{of_capacity, of_lab};
+use crate::capacity::doubts::of_side;
 use crate::capacity::found::Found;
 use crate::driver::replicate::trials_of;
 use crate::estimate::resample::half_width;
@@ -19,7 +19,7 @@ const MAX_NAMES: usize = 2;
 pub fn of_each(named: &[(String, &Found)], history: &[&Trial]) -> Vec<Doubt> {
     let own = |found: &Found| {
         let trials = found.evidence.trials.first().map(|first| trials_of(history, &first.spec.deployment));
-        [of_lab(&trials.unwrap_or_default()), of_capacity(found)].concat()
+        of_side(&trials.unwrap_or_default(), found)
     };
     let each: Vec<_> = named.iter().map(|(name, found)| (name, own(found))).collect();
     let is_common = |doubt: &Doubt| {

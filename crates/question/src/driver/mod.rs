@@ -80,6 +80,8 @@ impl Driver<'_> {
         let probe = |deployment| TrialSpec {
             replicate,
             restart,
+            is_repeat: restart
+                && trials_of(&self.history, deployment).last().is_some_and(|it| is_evidence(it) && !is_breakdown(it)),
             ..self.spec(deployment, TrialPurpose::Probe, Load::OneOfEach, probe::WINDOW)
         };
         group.iter().map(probe).collect()
@@ -130,11 +132,12 @@ impl Driver<'_> {
                 return None;
             }
             let now = WarmUp::of(own[started..].iter().copied());
-            // Another start of the same program has shown how long it needs.
-            let earlier = self
-                .history
-                .iter()
-                .position(|it| it.spec.deployment.candidate == deployment.candidate && is_evidence(it));
+            // An earlier start has shown how long it needs. A screening has no time to find that for each of its deployments.
+            let is_alike = |other: &Deployment| match self.focus {
+                Focus::Screen => other.candidate == deployment.candidate,
+                _ => other == *deployment,
+            };
+            let earlier = self.history.iter().position(|it| is_alike(&it.spec.deployment) && is_evidence(it));
             let known = earlier
                 .map(|at| WarmUp::of(trials_of(&self.history[..at], &self.history[at].spec.deployment)))
                 .filter(|it| it.steps > 0);

@@ -15,7 +15,7 @@ use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
 use corewise_model::units::{Count, Share};
 
-use crate::capacity::doubts::{of_capacity, of_lab};
+use crate::capacity::doubts::of_side;
 use crate::capacity::found::Found;
 use crate::doubts::one_of_each_code;
 use crate::driver::replicate::trials_of;
@@ -219,7 +219,7 @@ pub(crate) fn doubts<'a>(
     history: &[&Trial],
 ) -> Vec<Doubt> {
     let own = |(deployment, found)| {
-        one_of_each_code([of_lab(&trials_of(history, deployment)), of_capacity(found)].concat())
+        one_of_each_code(of_side(&trials_of(history, deployment), found))
             .into_iter()
             .map(move |doubt| (deployment, doubt))
     };

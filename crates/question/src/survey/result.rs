@@ -69,7 +69,11 @@ fn stage_result(
             if stage == SurveyStage::Capacity || own().next().is_some() {
                 result = in_survey_terms(task.question.conclude(&task.trials), &task, survey);
             }
-            match result.error.as_ref().filter(|error| error.code != ErrorCode::NoLoadMeetsSlo) {
+            match result
+                .error
+                .as_ref()
+                .filter(|error| !matches!(error.code, ErrorCode::NoLoadMeetsSlo | ErrorCode::Undecided))
+            {
                 _ if !task.question.next(&task.trials).is_empty() => (StageStatus::Unfinished, None),
                 Some(error) => (
                     StageStatus::Failed,

@@ -58,8 +58,13 @@ pub(super) fn build(question: &TuneQuestion, history: &[Trial]) -> CommandResult
     let error = match &found {
         None => Some(ErrorCode::Interrupted.with_message("too few pairs have been measured")),
         Some(TuneResult { slo, .. }) => decisions.iter().all(is_unmet).then(|| {
-            ErrorCode::NoLoadMeetsSlo
-                .with_message(format!("no load was found to meet {slo}, even on the best deployment"))
+            let of_best = |(state, decision): (&&CaseProgress, &TuneCase)| {
+                Found::of(&state.trials(TunePhase::Confirm), &decision.best.deployment, slo, &state.search).error()
+            };
+            let unproven =
+                states.iter().zip(&decisions).filter_map(of_best).find(|it| it.code != ErrorCode::NoLoadMeetsSlo);
+            let message = format!("no load meets {slo}, even on the best deployment found");
+            unproven.unwrap_or_else(|| ErrorCode::NoLoadMeetsSlo.with_message(message))
         }),
     };
     CommandResult::new(found.map(|found| ResultDetails::Tune(Box::new(found))), one_of_each_code(doubts), error)

@@ -158,6 +158,7 @@ fn a_faster_candidate_that_is_broken_never_passes() {
         (Server { pauses: Pauses::Every { period: 3.0, length: 0.5 }, ..faster }, "which alone breaks p99<50ms"),
         (Server { delay: 0.06, ..faster }, "misses p99<50ms at"),
         (Server { response_bytes: 60, ..faster }, "under half the baseline's size"),
+        (Server { response_bytes: 600, ..faster }, "under half the baseline's size"),
     ] {
         for (seed, metric) in seeds(4).zip([Metric::Capacity, Metric::Cpu].into_iter().cycle()) {
             let result = lab([REAL, broken], seed).with(TWO_SPEEDS).ask(&gated(metric, seed)).0;
@@ -173,6 +174,39 @@ fn a_faster_candidate_that_is_broken_never_passes() {
 fn a_candidate_that_fails_far_more_than_a_failing_baseline_does_not_pass() {
     let result = lab([0.02, 0.5].map(|failures| Server { failures, ..REAL }), 1).ask(&gated(Metric::Cpu, 1)).0;
     assert!(result.error.is_some() && candidate(&result).broken.is_some(), "{result:?}");
+}
+
+#[test]
+fn faults_that_both_sides_have_neither_fail_the_gate_nor_end_the_run() {
+    let pauses = Pauses::Random { per_second: 0.1, shortest: 0.15, longest: 0.25 };
+    for (server, slo) in
+        [(Server { pauses, ..REAL }, "p99<50ms"), (Server { failures: 0.04, ..REAL }, "p90<50ms,errors<10%")]
+    {
+        let run = |seed| {
+            let question = CompareQuestion { search: crate::question(slo, 60.0, seed), ..gated(Metric::Cpu, seed) };
+            lab([server; 2], seed).ask(&question).0
+        };
+        // The very first probe must succeed, and on these seeds it does.
+        let runs: Vec<_> = (0..6).map(run).collect();
+        assert!(
+            runs.iter().all(|run| details(run).starts >= Some(4) && code(run) != Some(ErrorCode::Regression)),
+            "{slo}"
+        );
+        assert!(runs.iter().all(|run| code(run) != Some(ErrorCode::ProbeFailed)), "{slo}");
+    }
+}
+
+#[test]
+fn each_variant_of_one_program_is_warmed_for_as_long_as_it_needs() {
+    let named = |jit: &str| {
+        (jit.to_owned(), Deployment { settings: [("jit".to_owned(), jit.to_owned())].into(), ..Default::default() })
+    };
+    let question = CompareQuestion { baseline: named("off"), candidates: vec![named("on")], ..question(1) };
+    let warms_up = Server { warm_up: 300.0, ..Server::steady(750.0) };
+    let mut lab =
+        SimulatedLab::of(move |it| Some(if it.settings["jit"] == "on" { warms_up } else { Server::steady(500.0) }), 1);
+    let result = lab.ask(&question).0;
+    assert!((candidate(&result).throughput_ratio.unwrap().estimate_or_low() / 1.5 - 1.0).abs() < 0.03, "{result:?}");
 }
 
 #[test]
