@@ -111,9 +111,6 @@ impl<'a> ClauseModel<'a> {
             let predicted = predicted(if self.arrivals.is_closed { load.max(before) } else { load });
             // A crash fails requests, and says nothing of latency.
             let counts = sample.trial.measurement().is_some() || matches!(self.condition, SloCondition::Errors(_));
-            // What a stall adds to the mean grows with the load, as queueing does.
-            let has_stall = !sample.stalls.is_empty()
-                && matches!(self.condition, SloCondition::Latency(Statistic::Percentile(_), _));
             // A trial with few requests of the class says little.
             let weight = weight * if sample.trial.measurement().is_some() { (count / BORROW.0).min(1.0) } else { 1.0 };
             residuals.extend((counts && predicted < MAX_PREDICTED).then_some(Residual {
@@ -121,7 +118,7 @@ impl<'a> ClauseModel<'a> {
                 used: *used,
                 predicted,
                 weight,
-                has_stall,
+                stalled: stalled(self.condition, sample),
             }));
             before = load;
         }
@@ -130,6 +127,14 @@ impl<'a> ClauseModel<'a> {
         let full = crossing(|load| by(&cautious, load).max(predicted(load) + excess.at(load)), least, of_queue);
         Limit { steady: if matches!(self.condition, SloCondition::Errors(_)) { full } else { of_queue }, full }
     }
+}
+
+/// The budget of a percentile that a trial's stalls would use at any load. What they add to a mean grows with the load, as
+/// queueing does.
+fn stalled(condition: SloCondition, sample: &Sample) -> f64 {
+    let SloCondition::Latency(Statistic::Percentile(_), limit) = condition else { return 0.0 };
+    let over: f64 = sample.stalls.iter().map(|stall| stall.saturating_sub(*limit).as_secs_f64()).sum();
+    if over > 0.0 { ceiling(condition) * (over / sample.trial.spec.duration.as_secs_f64()).min(1.0) } else { 0.0 }
 }
 
 /// The most of its budget that a trial can use.

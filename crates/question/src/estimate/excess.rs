@@ -6,7 +6,9 @@
 const POWERS: [f64; 10] = [0.0, 1.0, 2.0, 3.5, 6.0, 10.0, 18.0, 35.0, 80.0, 300.0];
 /// The power that is assumed where the trials do not tell, and the spread of that prior on a log scale.
 const USUAL_POWER: (f64, f64) = (6.0, 2.0);
-/// The same where the excess comes from stalls, which hurt at light loads too.
+/// Recurring stalls decide the capacity if they use this share of the budget at any load. Not all of them are noticed.
+const DECISIVE_STALLS: f64 = 0.7;
+/// The power that is then assumed, and its spread.
 const STALL_POWER: (f64, f64) = (0.0, 0.6);
 /// Most trials miss a stall by luck, so it takes this many without one to count as one trial.
 const STALL_DISPERSION: f64 = 15.0;
@@ -21,7 +23,8 @@ pub struct Residual {
     pub used: f64,
     pub predicted: f64,
     pub weight: f64,
-    pub has_stall: bool,
+    /// What its stalls would have used at any load.
+    pub stalled: f64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -74,12 +77,10 @@ impl Excess {
         let (best, squares, _) = fits.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
         // Pauses make trials scatter more than that variance allows, and each then says less.
         let dispersion = (squares / trials.iter().map(|trial| trial.weight).sum::<f64>()).clamp(1.0, MAX_DISPERSION);
-        // A stall cannot be told from queueing in a trial with few requests, so a third of the excess is enough.
-        let beyond = |it: &Residual| (it.used - it.predicted).max(0.0);
-        let stalled =
-            trials.iter().filter(|it| it.has_stall).map(beyond).sum::<f64>() / trials.iter().map(beyond).sum::<f64>();
+        let stalled = trials.iter().map(|it| it.stalled).sum::<f64>() / trials.len() as f64;
+        let stalls_decide = stalled > DECISIVE_STALLS && trials.iter().filter(|it| it.stalled > 0.0).count() > 1;
         let ((usual, spread), dispersion) =
-            if stalled > 1.0 / 3.0 { (STALL_POWER, STALL_DISPERSION) } else { (USUAL_POWER, dispersion) };
+            if stalls_decide { (STALL_POWER, STALL_DISPERSION) } else { (USUAL_POWER, dispersion) };
         let prior = |power: f64| -(((power + 1.0) / (usual + 1.0)).ln() / spread).powi(2) / 2.0;
         let posterior =
             fits.map(|(likelihood, _, fit)| (((likelihood - best) / dispersion + prior(fit.power)).exp(), fit));
