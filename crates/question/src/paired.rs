@@ -23,8 +23,9 @@ const START_HALF_WIDTH: f64 = 0.03;
 const DRIFT_HALF_WIDTH: f64 = 0.2;
 /// A difference in shape that is not significant still widens the interval by what it has beyond this, on a log scale.
 const MAX_IGNORED_SHAPE: f64 = 0.12;
-/// The correction of a ratio of throughputs for latency rests on the model of the queue, and may be off by this share of it.
-const CORRECTION_ERROR: f64 = 0.3;
+/// What a ratio of capacities has beyond that of the throughputs rests on the model of the queue, and may be off by this
+/// share of it.
+const CORRECTION_ERROR: f64 = 0.5;
 /// A precise ratio that assumes the two sides to be alike in some way gives way to one that does not, once they differ: from
 /// the first of these shares of that difference's half-width, and in full from the second.
 const DIFFERENCE_COUNTS: (f64, f64) = (0.85, 1.3);
@@ -150,10 +151,10 @@ impl<'a> Paired<'a> {
         let is_useless = spread(ratios.map(|[scaled, ..]| *scaled).interval())
             > 2.0 * spread(ratios.map(|[scaled, shape, _]| scaled * shape).interval());
         let shape_share = if is_useless { 1.0 } else { shares[0] };
-        let correction = scaling.map_or(0.0, |it| ratios.point[0].ln() - it.pairs.logs(&Draw::plain(self.blocks)).0);
         let ignored = (ratios.point[1].ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
         let ratios = ratios.map(|[scaled, shape, excess]| scaled * shape.powf(shape_share) * excess.powf(shares[1]));
-        self.interval(&ratios, ignored.hypot(CORRECTION_ERROR * correction * (1.0 - shape_share)))
+        let correction = scaling.map_or(0.0, |it| ratios.point.ln() - it.pairs.logs(&Draw::plain(self.blocks)).0);
+        self.interval(&ratios, ignored.hypot(CORRECTION_ERROR * correction))
     }
 
     /// None unless the two took turns both saturated and under open loads.

@@ -118,9 +118,10 @@ fn equal_servers_are_not_told_apart_on_few_requests() {
 fn on_a_machine_with_two_speeds_the_gate_fails_a_loss_and_passes_no_change() {
     let same: Vec<_> = seeds(20).map(|seed| gate([REAL; 2], seed)).collect();
     let slower: Vec<_> = seeds(20).map(|seed| gate([REAL, Server { rate: 500.0 / 1.1, ..REAL }], seed)).collect();
-    assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.85);
+    // The other runs are undecided, since pauses hit one side more than the other.
+    assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.75);
     assert_eq!(rate("no change, failed", &same, |run| code(run) == Some(ErrorCode::Regression)), 0.0);
-    assert!(rate("10% slower, failed", &slower, |run| code(run) == Some(ErrorCode::Regression)) >= 0.85);
+    assert!(rate("10% slower, failed", &slower, |run| code(run) == Some(ErrorCode::Regression)) >= 0.75);
     assert_eq!(rate("10% slower, passed", &slower, |run| run.error.is_none()), 0.0);
 }
 
