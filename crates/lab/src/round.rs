@@ -28,6 +28,7 @@ pub struct Round<'a> {
     /// The trials that have ended.
     pub trials: Vec<Option<Trial>>,
     took: Vec<Duration>,
+    fast_forwards: Vec<Option<Duration>>,
     /// The moment up to which the time has been charged to a trial.
     pub charged_until: Instant,
     /// Whether more than one deployment is running, so that stacks are suspended while they wait.
@@ -37,7 +38,8 @@ pub struct Round<'a> {
 impl<'a> Round<'a> {
     pub fn new(cluster: &'a Cluster, interrupted: &'a AtomicBool, specs: &'a [TrialSpec], began: Instant) -> Self {
         let (trials, took) = (vec![None; specs.len()], vec![Duration::ZERO; specs.len()]);
-        Self { cluster, interrupted, specs, trials, took, charged_until: began, has_rivals: false }
+        let fast_forwards = vec![None; specs.len()];
+        Self { cluster, interrupted, specs, trials, took, fast_forwards, charged_until: began, has_rivals: false }
     }
 
     /// The length of a turn, if the trials are to be interleaved. A probe or a replay cannot be.
@@ -71,7 +73,7 @@ impl<'a> Round<'a> {
 
     pub fn run_whole(&mut self, place: usize, active: &mut ActiveDeployment) -> Result<(), AgentError> {
         let spec = &self.specs[place];
-        let results = self.prepare(active, spec).and_then(|mut prepared| {
+        let results = self.prepare(place, active).and_then(|mut prepared| {
             let results = prepared.run_whole(spec, self.interrupted)?;
             active.is_backlogged = prepared.has_timeout;
             Ok(results)
@@ -89,7 +91,7 @@ impl<'a> Round<'a> {
         let (specs, mut running) = (self.specs, Vec::new());
         let Some(first) = specs.first() else { return Ok(()) };
         for (place, active) in sides {
-            match self.prepare(active, &specs[place]) {
+            match self.prepare(place, active) {
                 Ok(prepared) => running.push(Side { place, active, prepared, takes_turns: true }),
                 Err(abort) => self.end(place, active, Err(abort))?,
             }
@@ -133,8 +135,8 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    fn prepare(&self, active: &mut ActiveDeployment, spec: &TrialSpec) -> Result<PreparedTrial<'a>, TrialAbort> {
-        let (cluster, interrupted) = (self.cluster, self.interrupted);
+    fn prepare(&mut self, place: usize, active: &mut ActiveDeployment) -> Result<PreparedTrial<'a>, TrialAbort> {
+        let (cluster, interrupted, spec) = (self.cluster, self.interrupted, &self.specs[place]);
         if self.has_rivals {
             cluster.activate(active.slot, interrupted)?.map_err(TrialAbort::Crash)?;
         }
@@ -149,7 +151,13 @@ impl<'a> Round<'a> {
         }
         // Set now, since an aborted trial leaves its requests behind too.
         active.is_backlogged = true;
-        Ok(cluster.prepare(active, spec, interrupted)?)
+        let mut prepared = cluster.prepare(active, spec, interrupted)?;
+        if let Some(turn) = Turn::fast_forward(spec) {
+            let began = Instant::now();
+            prepared.run_turn(turn, interrupted)?;
+            self.fast_forwards[place] = Some(began.elapsed());
+        }
+        Ok(prepared)
     }
 
     /// Records how a trial has ended.
@@ -177,7 +185,7 @@ impl<'a> Round<'a> {
             return Err(AgentError::Lost { message, is_remote: true });
         }
         let plan = std::mem::take(&mut active.is_new).then(|| active.setup.plan.clone());
-        self.trials[place] = Some(Trial { plan, ..trial });
+        self.trials[place] = Some(Trial { plan, fast_forward: self.fast_forwards[place].map(Span), ..trial });
         self.charge(place);
         Ok(())
     }

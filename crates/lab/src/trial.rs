@@ -139,8 +139,12 @@ impl<'a> PreparedTrial<'a> {
         for (measured, &error) in sent.iter_mut().zip(&self.clock_errors) {
             measured.generators.iter_mut().for_each(|one| one.started_late = Span(*one.started_late + error));
         }
+        // The CPU time of an interleaved open load also holds that of the responses that came after their turns.
+        let sum = |count: fn(&Measurement) -> u64| sent.iter().map(count).sum::<u64>().max(1) as f64;
+        let served_over_completed = (sum(|it| it.observed(None).ok.count()) / sum(|it| it.completed)).max(1.0);
+        let duration = sent.iter().map(|measured| *measured.duration).max().unwrap_or_default();
         let load = LoadSummary {
-            duration: sent.iter().map(|measured| *measured.duration).max().unwrap_or_default(),
+            duration: duration.mul_f64(served_over_completed),
             had_failures: sent.iter().any(|measured| measured.observed(None).failed > 0),
         };
         let all_metrics: Vec<ServerResult<ServerMetrics>> =

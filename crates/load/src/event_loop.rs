@@ -1,4 +1,4 @@
-//! The event loop behind every kind of load. [`EventLoop::run_turn`] is the loop, and a request goes through it like this:
+//! The event loop behind every kind of load. [`EventLoop::send_load`] is the loop, and a request goes through it like this:
 //!
 //! 1. [`EventLoop::next_request`] takes it from the workload once its scheduled time has come and it is admitted.
 //! 2. [`EventLoop::send_request`] finds or opens a connection, and writes the request to it.
@@ -6,16 +6,17 @@
 //! 4. [`EventLoop::handle_ends`] retries the request or decides how it ended, and [`EventLoop::record`] counts it.
 
 use std::collections::VecDeque;
-use std::io;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use corewise_model::cpus::CpuList;
 use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker, TlsStats};
 use corewise_model::trial::TrialSpec;
-use corewise_model::units::Span;
+use corewise_model::units::{Count, Span};
+use corewise_workload::schedule::LoadShare;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::SourceFactory;
 use mio::Token;
@@ -96,6 +97,9 @@ fn close_stale(pool: &mut Pool, poller: &mut Poller, sink: &mut ResponseSink, bu
 pub struct EventLoop<'a> {
     job: &'a GeneratorJob,
     spec: TrialSpec,
+    share: LoadShare,
+    /// See [`LoopTrial::min_latency`].
+    min_latency: Duration,
     stop: &'a StopFlags,
     sink: ResponseSink,
     pool: Pool,
@@ -183,12 +187,28 @@ impl<'a> EventLoop<'a> {
             levels_found,
             started_late: Duration::ZERO,
             has_timeout: false,
+            share,
+            min_latency: trial.min_latency,
             spec: trial.spec,
         })
     }
 
-    /// Sends the load for one turn from `start`, and waits for the responses. Returns whether any request timed out.
+    /// Runs one turn from `start`, and waits for its responses. Returns whether any request timed out.
     pub fn run_turn(&mut self, turn: Turn, start: Instant) -> io::Result<bool> {
+        if !turn.is_fast_forward {
+            return self.send_load(turn, start);
+        } else if !self.sink.source.fast_forward(self.min_latency) {
+            return Ok(false);
+        }
+        // These visitors do not think, so they are a closed loop.
+        let throttle = self.job.throttle(Load::Connections(Count(1)), self.share);
+        let usual = (mem::replace(&mut self.throttle, throttle), mem::replace(&mut self.ends_when_sent, true));
+        let has_timeout = self.send_load(turn, start);
+        (self.throttle, self.ends_when_sent) = usual;
+        has_timeout
+    }
+
+    fn send_load(&mut self, turn: Turn, start: Instant) -> io::Result<bool> {
         let mut events = Events::with_capacity(MAX_EVENTS_PER_POLL);
         (self.next_tick, self.earliest_deadline, self.coalescing, self.has_timeout) = Default::default();
         self.recorder.start_turn(turn);

@@ -61,11 +61,22 @@ pub struct LoopTrial {
 pub struct Turn {
     pub warmup: Duration,
     pub duration: Duration,
+    /// Whether it only takes new visitors to their places in their scripts. It then ends as soon as they are there.
+    pub is_fast_forward: bool,
 }
 
 impl Turn {
+    fn new(warmup: Duration, duration: Duration) -> Self {
+        Self { warmup, duration, is_fast_forward: false }
+    }
+
     pub fn whole(spec: &TrialSpec) -> Self {
-        Self { warmup: *spec.warmup, duration: *spec.duration }
+        Self::new(*spec.warmup, *spec.duration)
+    }
+
+    /// The turn that comes before all others, if the trial asks for one.
+    pub fn fast_forward(spec: &TrialSpec) -> Option<Self> {
+        Some(Self { is_fast_forward: true, ..Self::new(*spec.flow.as_ref()?.fast_forward?, Duration::ZERO) })
     }
 
     /// The turns of an interleaved trial: those of its warm-up, and then the measured ones. The last of each may be short.
@@ -74,8 +85,8 @@ impl Turn {
             let rests = std::iter::successors(Some(total), move |rest| rest.checked_sub(length.max(MIN_TURN)));
             rests.filter(|rest| !rest.is_zero()).map(move |rest| rest.min(length.max(MIN_TURN)))
         };
-        let warm_up = parts(*spec.warmup).map(|warmup| Self { warmup, duration: Duration::ZERO });
-        warm_up.chain(parts(*spec.duration).map(|duration| Self { warmup: Duration::ZERO, duration }))
+        let warm_up = parts(*spec.warmup).map(|warmup| Self::new(warmup, Duration::ZERO));
+        warm_up.chain(parts(*spec.duration).map(|duration| Self::new(Duration::ZERO, duration)))
     }
 }
 

@@ -35,6 +35,6 @@ pub use crate::generator::Generator;
 pub use crate::job::{GeneratorJob, TargetEndpoint, Turn};
 pub use crate::options::{Dispatch, GeneratorOptions, Trust};
 pub use crate::pool::max_connections;
-pub use crate::recorder::counts_wait;
+pub use crate::recorder::includes_wait;
 pub use crate::source_addresses::{common_prefix_bits, source_addresses_for};
 pub use crate::tls::Tls;

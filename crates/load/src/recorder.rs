@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::time::Duration;
 
 use corewise_model::failure::{Failure, FailureCause};
-use corewise_model::load::Load;
 use corewise_model::measurement::{ClassTally, Drain, EventLoopStats, Measurement, SendBlocker, TimeSlice};
 use corewise_model::tally::{RequestOutcome, Tally};
 use corewise_model::trial::TrialSpec;
@@ -48,8 +47,13 @@ impl From<RequestEnd> for Completion {
     }
 }
 
-/// Whether a trial's `completed` responses include those of the wait at the end of each turn.
-pub fn counts_wait(spec: &TrialSpec) -> bool {
+/// Whether a trial's duration and `completed` responses include the wait at the end of each turn. An open load's never
+/// do, or an overloaded server would seem to serve whatever it was sent.
+pub fn includes_wait(spec: &TrialSpec) -> bool {
+    spec.load.is_closed() && is_continuous(spec)
+}
+
+fn is_continuous(spec: &TrialSpec) -> bool {
     spec.flow.is_some() || spec.turn.is_some()
 }
 
@@ -69,6 +73,8 @@ pub struct Recorder {
     lag: Histogram,
     /// Latency by the power of two at or below the size of the response.
     sizes: Vec<Histogram>,
+    /// The number of each class's responses by that power.
+    class_sizes: Vec<[u64; u64::BITS as usize]>,
     statuses: Box<[u64; 1000]>,
     /// Failed requests by class, cause and status.
     failures: BTreeMap<(usize, FailureCause, Option<u16>), Failure>,
@@ -81,10 +87,9 @@ impl Recorder {
     pub fn new(spec: &TrialSpec, workload: &Workload, addresses: &[SocketAddr]) -> Self {
         let classes = workload.classes();
         let slice = TimeSlice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() };
-        let class =
-            |Class { name, derived }| ClassTally { name, derived, observed: Tally::FINE, lag_corrected: Tally::FINE };
+        let class = |Class { name, derived }| ClassTally { derived, ..ClassTally::new(name, Tally::FINE) };
         let slice_length = *spec.duration / TIME_SLICES;
-        let (is_closed, counts_wait) = (matches!(spec.load, Load::Connections(_) | Load::Users(_)), counts_wait(spec));
+        let (is_closed, counts_wait) = (spec.load.is_closed(), is_continuous(spec));
         // Otherwise the wait's requests go to the slice in which their turn ended.
         let has_drain = !counts_wait || (!is_closed && spec.turn.is_none());
         Self {
@@ -98,6 +103,7 @@ impl Recorder {
             slice: (0, slice_length),
             lag: Histogram::COARSE,
             sizes: vec![Histogram::COARSE; u64::BITS as usize],
+            class_sizes: vec![[0; _]; classes.len()],
             statuses: Box::new([0; _]),
             failures: BTreeMap::new(),
             sent: addresses.iter().map(|&address| (address, 0)).collect(),
@@ -111,7 +117,7 @@ impl Recorder {
         }
     }
 
-    pub fn start_turn(&mut self, Turn { warmup, duration }: Turn) {
+    pub fn start_turn(&mut self, Turn { warmup, duration, .. }: Turn) {
         self.window = warmup..warmup + duration;
     }
 
@@ -204,10 +210,8 @@ impl Recorder {
         end: RequestEnd,
         describe: impl Fn() -> String,
     ) {
-        // Throughput is counted by completion time. An open load that adds the final wait's responses leaves out the
-        // warm-up's instead.
-        let time = if self.counts_wait && !self.is_closed { request.scheduled_at } else { now };
-        if let (RequestEnd::Ok { bytes }, true) = (end, self.covers(time)) {
+        let is_in_time = if self.is_closed { self.covers(now) } else { self.window.contains(&now) };
+        if let (RequestEnd::Ok { bytes }, true) = (end, is_in_time) {
             self.measurement.completed += 1;
             self.measurement.bytes += bytes;
         }
@@ -253,6 +257,7 @@ impl Recorder {
         let bytes = if let RequestEnd::Ok { bytes } = end { bytes.max(1) } else { 1 };
         if let (RequestOutcome::Ok(latency), Some(sizes)) = (outcome, self.sizes.get_mut(bytes.ilog2() as usize)) {
             sizes.record(latency);
+            self.class_sizes[request.class][bytes.ilog2() as usize] += 1;
         }
         if let Some(class) = request.per_mb_class {
             let per_megabyte = |outcome| match outcome {
@@ -344,14 +349,17 @@ impl Recorder {
             // The slices share the waits that the duration includes.
             self.measurement.slice_length = Some(Span(self.slice_length.mul_f64(duration.div_duration_f64(windows))));
         }
-        let sizes = (0..u64::BITS).map(|power| 1 << power).zip(self.sizes);
+        let powers = || (0..u64::BITS).map(|power| 1 << power);
+        for (class, counts) in self.measurement.classes.iter_mut().zip(self.class_sizes) {
+            class.sizes = powers().zip(counts).filter(|&(_, count)| count > 0).collect();
+        }
         Measurement {
             flow: self.flow.map(FlowTracker::finish),
             drain: self.measurement.drain.filter(|drain| !drain.length.is_zero()),
             failures: Failure::merged(self.failures.into_values()),
             addresses: self.sent.into_iter().map(|(address, count)| (address.to_string(), count)).collect(),
             statuses: (0..).zip(*self.statuses).filter(|&(_, count)| count > 0).collect(),
-            sizes: sizes.filter(|(_, latency)| latency.count() > 0).collect(),
+            sizes: powers().zip(self.sizes).filter(|(_, latency)| latency.count() > 0).collect(),
             generators: vec![generator(self.lag)],
             ..self.measurement
         }

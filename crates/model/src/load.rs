@@ -44,6 +44,11 @@ impl Load {
     pub fn is_paced(self) -> bool {
         !matches!(self, Self::OneOfEach | Self::Connections(_))
     }
+
+    /// Whether it is a fixed number of clients, each of which waits for its response.
+    pub fn is_closed(self) -> bool {
+        matches!(self, Self::Connections(_) | Self::Users(_))
+    }
 }
 
 /// How a workload's unit of load relates to requests and to time.

@@ -95,6 +95,16 @@ pub struct ClassTally {
     /// can have added to it, and without the requests that the generator could not send.
     #[serde(rename = "excused")]
     pub lag_corrected: Tally,
+    /// The number of ok responses by the power of two at or below their size in bytes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sizes: BTreeMap<u64, u64>,
+}
+
+impl ClassTally {
+    /// A class of requests that the generator sent without lag.
+    pub fn new(name: impl Into<String>, observed: Tally) -> Self {
+        Self { name: name.into(), derived: false, lag_corrected: observed.clone(), observed, sizes: BTreeMap::new() }
+    }
 }
 
 /// The requests that ended in one part of the measured interval.
@@ -216,6 +226,7 @@ impl Measurement {
         merge_pairs(&mut self.classes, other.classes, |mine, theirs| {
             mine.observed.merge(&theirs.observed);
             mine.lag_corrected.merge(&theirs.lag_corrected);
+            add(&mut mine.sizes, theirs.sizes);
         });
         merge_pairs(&mut self.slices, other.slices, TimeSlice::merge);
         self.slice_length = self.slice_length.max(other.slice_length);

@@ -17,7 +17,7 @@ use crate::placement::PlacementPlan;
 use crate::units::{Share, Span};
 
 /// Why a trial was run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TrialPurpose {
     /// To check that each request class gets an ok response.
@@ -204,6 +204,9 @@ pub struct Trial {
     /// The trial's whole wall-clock time, including starting the stack and waiting for the last responses. The trials of
     /// a round share its time, so that these add up to the time of the run.
     pub took: Span,
+    /// The part of that time in which new visitors were fast-forwarded; see [`FlowSpec::fast_forward`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fast_forward: Option<Span>,
     /// What the lab noticed that the measurement cannot show, such as a setting that did not take.
     pub doubts: Vec<Doubt>,
     /// Where everything ran. It is set in the first trial after each start of the deployment, and in no other.
@@ -230,6 +233,7 @@ impl Trial {
             spec,
             outcome,
             took,
+            fast_forward: None,
             doubts: Vec::new(),
             plan: None,
             host_settings: Vec::new(),
@@ -244,6 +248,11 @@ impl Trial {
         let cpus = measured.server_cpu_count() as f64;
         let allowed = self.spec.deployment.cpu_quota.map_or(cpus, |quota| quota.cpus().min(cpus));
         Some(Share::of(measured.server_cpu()?.0 * cpus, allowed))
+    }
+
+    /// Whether the server used nearly all the CPU time that it could.
+    pub fn is_server_full(&self) -> bool {
+        self.utilisation().is_some_and(|busy| busy > Share::SATURATED)
     }
 
     pub fn measurement(&self) -> Option<&Measurement> {

@@ -150,6 +150,9 @@ impl<'de> Deserialize<'de> for Count {
 pub struct Share(pub f64);
 
 impl Share {
+    /// A CPU that is busier than this may be what limits the load.
+    pub const SATURATED: Self = Self(0.9);
+
     /// `part / whole`, or zero if `whole` is zero.
     pub fn of(part: f64, whole: f64) -> Self {
         Self(if whole > 0.0 { part / whole } else { 0.0 })

@@ -32,9 +32,6 @@ impl Display for Verdict {
 /// has to last over a fifth of the trial to do the same.
 const MAX_MEAN_LAG: f64 = 0.025;
 
-/// A generator that is busier than this may limit the load itself.
-pub const GENERATOR_SATURATED: Share = Share(0.9);
-
 impl Measurement {
     /// The verdict from the whole interval's figures alone. [`Trial::verdict`] also allows for crashes and trends.
     pub fn verdict(&self, slo: &Slo) -> Verdict {
@@ -66,7 +63,7 @@ impl Measurement {
         let Some(latency) = self.observed(None).latency().mean() else { return false };
         self.generators
             .iter()
-            .any(|one| self.busy_on_cpu_of(one) > GENERATOR_SATURATED && one.lag.mean() > Some(latency / 4))
+            .any(|one| self.busy_on_cpu_of(one) > Share::SATURATED && one.lag.mean() > Some(latency / 4))
     }
 
     /// Whether the server saw less load than was asked for, so that a pass would prove nothing.
@@ -127,12 +124,7 @@ mod tests {
         let (host, cpus, cpu_wait) = (String::new(), Default::default(), Reading::Value(Share(0.0)));
         let measured = Measurement {
             duration: Span::from_millis(10_000),
-            classes: vec![ClassTally {
-                name: String::new(),
-                derived: false,
-                lag_corrected: observed.clone(),
-                observed,
-            }],
+            classes: vec![ClassTally::new("", observed)],
             generators: vec![EventLoopStats {
                 host,
                 cpus,

@@ -9,7 +9,7 @@ use corewise_model::slo::{Clause, Slo, SloCondition, Statistic};
 use corewise_model::trend;
 use corewise_model::trial::{Trial, TrialOutcome};
 use corewise_model::units::Share;
-use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
+use corewise_model::verdict::Verdict;
 use corewise_stats::Histogram;
 
 const MAX_CPU_WAIT: Share = Share(0.05);
@@ -87,7 +87,7 @@ fn lag(measured: &Measurement, slos: &[Slo]) -> Option<Doubt> {
 fn saturated(measured: &Measurement) -> Option<Doubt> {
     let each = measured.generators.iter().map(|generator| (&generator.host, measured.busy_on_cpu_of(generator)));
     let (host, busy) = each.max_by(|a, b| a.1.0.total_cmp(&b.1.0))?;
-    (busy > GENERATOR_SATURATED).then(|| with_host(host, measured, Doubt::generator_saturated(busy)))
+    (busy > Share::SATURATED).then(|| with_host(host, measured, Doubt::generator_saturated(busy)))
 }
 
 fn held_back(measured: &Measurement) -> impl Iterator<Item = Doubt> {

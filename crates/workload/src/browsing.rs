@@ -85,8 +85,8 @@ pub(crate) struct VisitPosition {
     script: usize,
     next_page: usize,
     pages_left: usize,
-    /// How many pages later in the script its think times are taken from; see [`Navigator::visit_in_progress`].
-    think_offset: usize,
+    /// How many pages it is behind its place in the script; see [`Navigator::visit_in_progress`].
+    pages_behind: usize,
     download: Option<usize>,
 }
 
@@ -97,6 +97,15 @@ impl VisitPosition {
 
     pub fn is_at_end(&self) -> bool {
         self.pages_left == 0 && self.download.is_none()
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.pages_behind > 0 && !self.is_at_end()
+    }
+
+    /// Makes the next page one of those that it is behind by.
+    pub fn catch_up(&mut self) {
+        (self.pages_behind, self.pages_left) = (self.pages_behind - 1, self.pages_left + 1);
     }
 }
 
@@ -164,7 +173,8 @@ impl Navigator {
     }
 
     /// Draws a visit that began before the trial, and the time until its next page. A script's later pages may need
-    /// what its first ones set, so the visit requests its first pages, with the think times of its remaining ones.
+    /// what its first ones set, so the visit is behind its place: unless it catches up, it requests its first pages, with
+    /// the think times of its remaining ones.
     /// `returning` is whether a visitor thinks after the last page too.
     pub fn visit_in_progress(&mut self, returning: bool, random: &mut Pcg64Mcg) -> (VisitPosition, f64) {
         match self {
@@ -174,7 +184,7 @@ impl Navigator {
                 let Some(pauses) = &pauses[usize::from(returning)] else { return Default::default() };
                 let (script, page) = pauses.after[random.sample(&pauses.choice)];
                 let pages_left = scripts[script].len() - 1 - page;
-                let position = VisitPosition { script, pages_left, think_offset: page + 1, ..VisitPosition::default() };
+                let position = VisitPosition { script, pages_left, pages_behind: page + 1, ..VisitPosition::default() };
                 (position, scripts[script][page].think.draw_remaining(random))
             }
         }
@@ -196,7 +206,7 @@ impl Navigator {
             }
             Self::Scripts { scripts, .. } => {
                 page.steps.extend(&scripts[position.script][position.next_page].steps);
-                page.think = scripts[position.script][position.next_page + position.think_offset].think;
+                page.think = scripts[position.script][position.next_page + position.pages_behind].think;
             }
         }
         (position.next_page, position.pages_left) = (position.next_page + 1, position.pages_left - 1);

@@ -128,6 +128,12 @@ pub trait Source {
 
     fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects;
 
+    /// Makes the next turn one in which new visitors request the pages before their places in their scripts, without
+    /// thinking, and all others wait. Returns false if no visitor needs that. `latency` is the server's when it is idle.
+    fn fast_forward(&mut self, _latency: Duration) -> bool {
+        false
+    }
+
     /// Ends a turn that sent load until `end`, and had its last response `now`. The next one's times count from zero.
     fn end_turn(&mut self, end: Duration, now: Duration);
 

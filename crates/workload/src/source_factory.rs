@@ -208,6 +208,10 @@ impl Source for AnySource {
         delegate!(&mut self.0, source => source.ended(request, now, completion))
     }
 
+    fn fast_forward(&mut self, latency: Duration) -> bool {
+        delegate!(&mut self.0, source => source.fast_forward(latency))
+    }
+
     fn end_turn(&mut self, end: Duration, now: Duration) {
         delegate!(&mut self.0, source => source.end_turn(end, now));
     }

@@ -32,6 +32,9 @@ use crate::values::{Bindings, Value, ValueGenerator};
 /// The limit on concurrent visitors: more than a host has descriptors for, and few enough to fit in its memory.
 const MAX_VISITORS: f64 = 5e6;
 
+/// The fewest visitors who fast-forward at the same time. That keeps one core of the server busy.
+const MIN_FAST_FORWARDING: usize = 2;
+
 /// Visitors by the scheduled time of their next request, the earliest first.
 type TimerQueue = BinaryHeap<Reverse<(Duration, usize)>>;
 
@@ -57,6 +60,15 @@ pub struct Visitors {
     /// The workload's factor on every think time.
     think: f64,
     page_class: usize,
+    fast_forward: Option<FastForward>,
+}
+
+/// The state of a turn in which visitors catch up with their places in their scripts.
+struct FastForward {
+    /// The visitors who have yet to begin.
+    queue: Vec<usize>,
+    /// The load itself, which waits meanwhile.
+    paused: (TimerQueue, NewVisits),
 }
 
 /// Where new visits come from.
@@ -140,6 +152,7 @@ impl Visitors {
             connections: if load == Load::OneOfEach { 1 } else { visits.connections },
             think: visits.think,
             page_class,
+            fast_forward: None,
         };
         new.set_load(visit_load, random).map(|_| new)
     }
@@ -197,7 +210,8 @@ impl Visitors {
             Load::OneOfEach | Load::Connections(_) | Load::Users(Count(1)) => Default::default(),
             load => self.navigator.visit_in_progress(matches!(load, Load::Users(_)), &mut visitor.random),
         };
-        if visitor.position.is_at_end() {
+        // One who has requested a page goes on from there.
+        if visitor.page.steps.is_empty() {
             visitor.position = position;
         }
         self.thinking.push(Reverse((self.pause(wait), client)));
@@ -217,7 +231,9 @@ impl Visitors {
 
     fn begin_page(&mut self, client: usize, scheduled_at: Duration) {
         let visitor = &mut self.visitors[client];
-        if visitor.position.is_at_end() {
+        if self.fast_forward.is_some() {
+            visitor.position.catch_up();
+        } else if visitor.position.is_at_end() {
             visitor.position = self.navigator.begin(&mut visitor.random);
         }
         if visitor.position.is_at_start() {
@@ -233,6 +249,12 @@ impl Visitors {
 
     fn end_page(&mut self, client: usize, now: Duration) -> EndEffects {
         let visitor = &mut self.visitors[client];
+        if let Some(FastForward { queue, .. }) = &mut self.fast_forward {
+            visitor.activity = Activity::Begins;
+            let next = if visitor.position.is_behind() { Some(client) } else { queue.pop() };
+            self.thinking.extend(next.map(|next| Reverse((now, next))));
+            return EndEffects::default();
+        }
         let is_page = self.steps[visitor.page.steps[0]].per_mb_class.is_none();
         let (scheduled_at, class) = (visitor.page_scheduled_at, self.page_class);
         let page = visitor.worst.map(|completion| FinishedPage { scheduled_at, class, completion });
@@ -358,7 +380,26 @@ impl Source for Visitors {
         }
     }
 
+    fn fast_forward(&mut self, latency: Duration) -> bool {
+        let clients = self.thinking.iter().map(|&Reverse((_, client))| client);
+        let mut queue: Vec<_> = clients.filter(|&client| self.visitors[client].position.is_behind()).collect();
+        if queue.is_empty() {
+            return false;
+        }
+        // By Little's law, this is twice what the load itself has in flight.
+        let at_once = self.thinking.iter().filter(|Reverse((time, _))| *time < 2 * latency).count();
+        let first = queue.split_off(queue.len().saturating_sub(at_once.max(MIN_FAST_FORWARDING)));
+        let first = first.into_iter().map(|client| Reverse((Duration::ZERO, client))).collect();
+        let paused =
+            (mem::replace(&mut self.thinking, first), mem::replace(&mut self.new_visits, NewVisits::Returns(0)));
+        self.fast_forward = Some(FastForward { queue, paused });
+        true
+    }
+
     fn end_turn(&mut self, end: Duration, now: Duration) {
+        if let Some(FastForward { paused, .. }) = self.fast_forward.take() {
+            return (self.thinking, self.new_visits) = paused;
+        }
         if let NewVisits::Arrivals(schedule) = &mut self.new_visits {
             schedule.end_turn(end);
         }

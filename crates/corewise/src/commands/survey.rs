@@ -205,7 +205,7 @@ fn print_plan(question: &SurveyQuestion, plan: &SurveyPlan) {
             Ok(seconds) => (format!("{:.0}m", seconds / 60.0), scope),
             Err(reason) => ("-".to_owned(), format!("skipped: {reason}")),
         };
-        note(printable(&format!("  {:<17} {time:>4}  {scope}", stage.title())).trim_end());
+        note(printable(&format!("  {:<19} {time:>4}  {scope}", stage.title())).trim_end());
     }
     note("");
 }

@@ -58,7 +58,7 @@ impl TrialMonitor<'_> {
         let (mut recorder, before) =
             (TelemetryRecorder::start(self.tiers, *spec.duration), CpuTimes::sample(&self.plan.server));
         // If the last responses count, so does the CPU time that they take.
-        let end = (!corewise_load::counts_wait(spec)).then(|| start + *spec.duration);
+        let end = (!corewise_load::includes_wait(spec)).then(|| start + *spec.duration);
         self.wait_until(&mut stopped, end, || recorder.poll())?;
         recorder.stop();
         let (after, is_long) = (CpuTimes::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);

@@ -90,7 +90,8 @@ impl Trial {
             let trial = LoopTrial { spec: spec.clone(), assignment, min_latency };
             let mut event_loop = EventLoop::new(&job, trial, &sources, state, &stop).unwrap();
             let mut elapsed = Duration::ZERO;
-            for turn in spec.turn.map_or(vec![Turn::whole(spec)], |length| Turn::split(spec, *length).collect()) {
+            let turns = spec.turn.map_or(vec![Turn::whole(spec)], |length| Turn::split(spec, *length).collect());
+            for turn in Turn::fast_forward(spec).into_iter().chain(turns) {
                 event_loop.run_turn(turn, Instant::now()).unwrap();
                 elapsed = WORLD.with_borrow(|world| world.now - world.epoch);
                 WORLD.with_borrow_mut(|world| world.now += PAUSE);

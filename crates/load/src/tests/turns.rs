@@ -74,7 +74,7 @@ fn an_open_schedule_continues_where_its_last_turn_stopped() {
         assert!(split.at.as_micros().abs_diff(whole.at.as_micros() % 70_000) <= 1, "{whole:?} and {split:?}");
     }
     let Ran { result, observed, .. } = split;
-    assert_eq!((*result.duration, result.completed, &result.drain), (ms(2000), observed.ok.count(), &None));
+    assert_eq!((*result.duration, result.completed, &result.drain), (ms(2000), 0, &None));
     // Neither the waits nor the pauses between turns are lag, latency or a gap in the slices.
     assert_eq!((result.lag().max(), &result.classes[0].lag_corrected), (Some(ms(0)), &observed));
     assert_millis(observed.ok.max(), 300.0);
@@ -98,11 +98,49 @@ fn a_closed_loops_throughput_is_unbiased_with_few_requests_in_a_turn() {
 }
 
 #[test]
+fn an_overloaded_servers_throughput_is_what_it_served_and_not_what_it_was_sent() {
+    for turn in [None, Some(500)] {
+        let Ran { result, .. } = poisson(spec(rate(200.0), 2000, turn)).run(queue(ms(10)));
+        assert_near(result.offered().0, 200.0, 0.15);
+        assert_near(result.achieved().0, 100.0, 0.05);
+    }
+}
+
+/// Each page is a class of its own.
+const FOUR_PAGES: &str = r#"{ class = "a", path = "/", think = "1s" }, { class = "b", path = "/", think = "1s" },
+    { class = "c", path = "/", think = "1s" }, { class = "d", path = "/", think = "1s" }"#;
+
+fn fast_forwarded(load: Load, limit: u64) -> TrialSpec {
+    let flow = FlowSpec { fast_forward: Some(Span(ms(limit))), ..FlowSpec::default() };
+    TrialSpec { flow: Some(flow), ..spec(load, 1000, None) }
+}
+
+#[test]
+fn new_visitors_are_fast_forwarded_so_that_the_mix_of_pages_is_steady_at_once() {
+    for loads in [[1000, 2000].map(|count| Load::Users(Count(count))), [250.0, 500.0].map(|it| Load::Visits(Rate(it)))]
+    {
+        let specs = loads.map(|load| fast_forwarded(load, 60_000));
+        for Ran { result, observed, .. } in visits(specs[0].clone(), FOUR_PAGES).run_each(&specs, delay(1)) {
+            for class in ["a", "b", "c", "d"] {
+                assert_near(result.observed(Some(class)).ok.count() as f64, observed.ok.count() as f64 / 4.0, 0.17);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_fast_forward_keeps_to_its_time_and_to_the_highest_rate() {
+    let trial = visits(fast_forwarded(Load::Users(Count(1000)), 2000), FOUR_PAGES);
+    let Ran { observed, seen, .. } = trial.with(|it| it.options.max_rate = Some(Rate(50.0))).run(delay(1));
+    assert_eq!((observed.ok.count(), seen.len()), (1000, 1000 + 100));
+}
+
+#[test]
 fn the_turns_of_a_warm_up_are_not_counted() {
     for turn in [None, Some(100)] {
         let spec = TrialSpec { warmup: Span(ms(250)), ..spec(rate(100.0), 1000, turn) };
         let Ran { result, observed, seen, .. } = Trial::open(1).with(|it| it.spec = spec).run(delay(42));
-        assert_eq!((seen.len(), observed.ok.count(), result.completed, recorded(&result, 0)), (125, 100, 100, 100));
+        assert_eq!((seen.len(), observed.ok.count(), recorded(&result, 0)), (125, 100, 100));
         assert_eq!((*result.duration, total(&result, |at| at.arrivals)), (ms(1000), 100.0));
         assert_near(total(&result, |at| at.seconds), 1.0, 1e-3);
     }

@@ -305,6 +305,12 @@ registry! {
             cause: "The run had too few requests for how much their latency varies.",
             remedy: BudgetAdvice { budget, half_width: then },
         };
+        /// A script's first pages were requested too often. Raise `--budget`, or shorten the think times.
+        VISITS_TOO_LONG: Warning = visits_too_long(limit: Duration) {
+            symptom: format!("New users had not reached their places in the visit after {}.", readable_time(limit)),
+            cause: "The rest began at its first page, so the first pages were requested more often than in the long run.",
+            remedy: "Give a larger --budget, or shorten the think times with --set workload.think=0.1.",
+        };
         /// The interval is wide because the server's speed changed during the run. Use a quieter machine.
         SPEED_WANDERED: Warning = speed_wandered(half_width: Share) {
             symptom: format!("The confidence interval extends {half_width} from the estimate."),
@@ -403,7 +409,7 @@ registry! {
             cause: ONLY_A_LOWER_BOUND,
             remedy: "Raise it.",
         };
-        /// The ratio's confidence interval could hide a real difference. Raise `--budget`.
+        /// The ratio's confidence interval could hide a real difference. Raise `--budget` if the doubt names one.
         WIDE_RATIO: Warning = wide_ratio(half_width: Share, budget: Duration, then: Share) {
             symptom: format!(
                 "The ratio's confidence interval extends {half_width} from its estimate, so it can hide a real \
@@ -423,6 +429,12 @@ registry! {
             symptom: format!("There was time to measure only {} of each server.", counted(starts as f64, "start")),
             cause: "One start can be a few percent luckier than another, and the ratios' intervals leave that out.",
             remedy: "Give a larger --budget if a difference that small matters.",
+        };
+        /// The deployment that `tune` chose carries more, but is broken. The baseline is kept.
+        CHOICE_BROKEN: Warning = choice_broken(deployment: &Deployment, reason: &str) {
+            symptom: format!("With {deployment} the server carries more, but it {reason}."),
+            cause: "A deployment that is broken cannot win, however fast it is.",
+            remedy: "Find the fault with corewise load on that deployment, or leave its values out of --vary.",
         };
         /// A candidate's responses have another size or status than the baseline's. Check that they are right.
         RESPONSES_DIFFER: Warning = responses_differ(candidate: &str, difference: &str) {
@@ -691,6 +703,13 @@ impl Doubt {
         let symptom = format!("Latency had not settled late in the warm-up: the mean went from {before} to {last}.");
         let cause = "The stack may be faster once its caches are full.";
         doubt(DoubtCode::NOT_WARMED_UP, symptom, cause, LONGER_REPLAY_WARMUP)
+    }
+
+    /// For a ratio of capacities that is wide whatever the budget.
+    pub fn ratio_rests_on_model(half_width: Share) -> Self {
+        let symptom = format!("The ratio's confidence interval extends {half_width} from its estimate.");
+        let cause = "The two servers queue differently, which the ratio can only model, so a longer run adds little.";
+        doubt(DoubtCode::WIDE_RATIO, symptom, cause, "Judge --metric throughput, or a latency such as --metric p95.")
     }
 
     /// For a search in which the server kept getting faster.

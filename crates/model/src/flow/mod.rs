@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::latency::LatencyCounts;
 pub use self::levels::{MAX_LEVEL, active_at, level_of};
 pub use self::recorder::FlowRecorder;
+use crate::units::Span;
 
 /// What a question wants to know of a trial's flow.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,9 @@ pub struct FlowSpec {
     /// Whether one event loop on each generator host is enough for the load. Only a single loop sees the whole flow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_one_loop_enough: bool,
+    /// The most time for new visitors to request the pages before their places in their scripts, unmeasured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fast_forward: Option<Span>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

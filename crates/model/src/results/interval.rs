@@ -26,19 +26,20 @@ impl Interval {
         Self { estimate: self.estimate.map(&change), low: change(self.low), high: self.high.map(&change) }
     }
 
+    /// Adds independent errors to the low and the high end, each a half-width on a log scale.
+    pub fn widened(self, [below, above]: [f64; 2]) -> Self {
+        let Some(centre) = self.estimate.filter(|estimate| estimate.is_normal()) else { return self };
+        let factor = |end: f64, by: f64| (end / centre).ln().hypot(by).exp();
+        Self { low: centre / factor(self.low, below), high: self.high.map(|high| centre * factor(high, above)), ..self }
+    }
+
     /// The ratio to `base`, which was measured independently. None if `base` has no upper end, or may be zero.
     pub fn ratio_to(self, base: Self) -> Option<Self> {
         let (base_estimate, base_high) = base.estimate.zip(base.high).filter(|_| base.low > 0.0)?;
-        let Some((estimate, high)) = self.estimate.zip(self.high).filter(|_| self.low > 0.0) else {
+        if self.estimate.zip(self.high).is_none() || self.low <= 0.0 {
             return Some(Self { estimate: None, low: self.low / base_high, high: None });
-        };
-        // On a log scale, independent errors add in squares.
-        let combined = |one: f64, other: f64| one.ln().hypot(other.ln()).exp();
-        let ratio = estimate / base_estimate;
-        Some(Self {
-            estimate: Some(ratio),
-            low: ratio / combined(estimate / self.low, base_high / base_estimate),
-            high: Some(ratio * combined(high / estimate, base_estimate / base.low)),
-        })
+        }
+        let errors = [base_high, base.low].map(|end| (end / base_estimate).ln());
+        Some(self.map(|value| value / base_estimate).widened(errors))
     }
 }

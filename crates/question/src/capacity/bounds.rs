@@ -4,7 +4,7 @@ use corewise_model::load::LoadUnit;
 use corewise_model::results::{Capacity, Interval, LimitedBy};
 use corewise_model::slo::{Clause, SloCondition};
 use corewise_model::tally::Tally;
-use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
+use corewise_model::verdict::Verdict;
 
 use crate::CapacityQuestion;
 use crate::driver::loads::{heaviest, undelivered};
@@ -61,15 +61,13 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
         return None;
     }
     let (estimate, passed) = (model.estimate.filter(|&it| it > 0.0)?, evidence.loads(Verdict::Pass).reduce(f64::max)?);
-    let is_full =
-        |trial: &&corewise_model::trial::Trial| trial.utilisation().is_some_and(|share| share > GENERATOR_SATURATED);
     let has_failed = evidence.loads(Verdict::Fail).any(|load| load > estimate / REACH);
     let top = search.highest_level();
     let is_bounded = model.high.is_some()
         && estimate < top.min(REACH * heaviest(evidence))
         && (has_failed
             || has_queued(evidence, estimate)
-            || evidence.samples.iter().map(|sample| &sample.trial).any(is_full));
+            || evidence.samples.iter().any(|sample| sample.trial.is_server_full()));
     let invalid = evidence.loads(Verdict::Invalid).filter(|&load| load > passed).count() + undelivered(evidence).len();
     let limited_by = match () {
         () if is_bounded => LimitedBy::Server,
@@ -80,7 +78,11 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     // One user forms no queue that the trials could have missed.
     let low = model.low.min(passed).max(f64::from(search.scale.unit == LoadUnit::Users));
     // No rate is carried that is beyond what the server completed at its fastest with its CPUs full. Users just wait longer.
-    let fastest = evidence.trials.iter().any(is_full).then(|| evidence.throughput().max(estimate) * THROUGHPUT_MARGIN);
+    let fastest = evidence
+        .trials
+        .iter()
+        .any(|trial| trial.is_server_full())
+        .then(|| evidence.throughput().max(estimate) * THROUGHPUT_MARGIN);
     let high = model
         .high
         .map(|high| fastest.filter(|_| search.scale.unit != LoadUnit::Users).map_or(high, |most| high.min(most)));

@@ -5,7 +5,7 @@ use corewise_model::slo::{Clause, SloCondition, Statistic};
 use corewise_model::units::Span;
 
 use crate::estimate::resample::Resampled;
-use crate::estimate::{Evidence, combine};
+use crate::estimate::{ErrorModel, Evidence};
 
 /// The limits: as shares of the lowest latency of any trial, and then as shares of the way from there to the SLO's limit.
 const UNDER_LOWEST: [f64; 3] = [0.3, 0.6, 0.85];
@@ -29,11 +29,11 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
     let way = limit.map_or(10.0 * lowest, |limit| if limit > lowest { limit - lowest } else { lowest });
     let limits =
         UNDER_LOWEST.map(|share| share * lowest).into_iter().chain(TOWARDS_LIMIT.map(|share| lowest + share * way));
-    let unseen = evidence.unseen();
+    let errors = ErrorModel::of(evidence);
     let capacity = |limit: f64| {
         let estimator =
             evidence.estimator_of(vec![(index, SloCondition::Latency(statistic, Span::from_secs(limit)))])?;
-        Some((limit, combine(&Resampled::with(RESAMPLES, evidence.blocks, |draw| estimator.limit(draw)), unseen)))
+        Some((limit, errors.interval(&Resampled::with(RESAMPLES, evidence.blocks, |draw| estimator.limit(draw)))))
     };
     let capacities: Vec<_> = limits.filter_map(capacity).collect();
     // The latency under a load is the least limit whose capacity reaches it.

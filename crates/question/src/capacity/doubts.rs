@@ -28,7 +28,12 @@ pub fn of_lab(trials: &[&Trial]) -> Vec<Doubt> {
     };
     // The generator's share of a core grows with the load, and the last trial is the nearest to the capacity.
     let shared = trials.iter().rev().flat_map(|trial| &trial.doubts).find(|it| it.code == DoubtCode::SHARED_CORES);
-    shared.cloned().into_iter().chain(trials.iter().flat_map(of_trial)).collect()
+    let was_cut_short = |trial: &&Trial| {
+        let limit = trial.spec.flow.as_ref()?.fast_forward.filter(|&limit| trial.fast_forward >= Some(limit))?;
+        Some(Doubt::visits_too_long(*limit))
+    };
+    let first = shared.cloned().into_iter().chain(trials.iter().find_map(was_cut_short));
+    first.chain(trials.iter().flat_map(of_trial)).collect()
 }
 
 /// The doubts about one of several deployments that were measured against each other. `trials` are its own.
@@ -83,15 +88,20 @@ fn prevailing(trials: &[&Trial], slo: &Slo) -> Vec<Doubt> {
 
 /// For a wide interval after a run of `seconds`. It names a budget only if sampling is the larger part.
 pub fn wide(capacity: Capacity, uncertainty: Option<Uncertainty>, seconds: f64) -> Option<Doubt> {
-    let longer = |times: f64| *Span::from_secs(30.0 * (seconds * times / 30.0).ceil());
     let Some((width, Uncertainty { sampling, wandering })) = half_width(capacity.interval).zip(uncertainty) else {
-        return (capacity.limited_by == LimitedBy::Server).then(|| Doubt::wide_interval(None, longer(4.0), None));
+        let (budget, _) = longer_budget(seconds, 2.0, 1.0);
+        return (capacity.limited_by == LimitedBy::Server).then(|| Doubt::wide_interval(None, budget, None));
     };
-    // Sampling falls with the square root of the time spent, but a very wide interval extrapolates badly.
-    let budget = longer((2.0 * sampling.0 / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0));
-    let then = wandering.0.hypot(sampling.0 * (seconds / budget.as_secs_f64()).sqrt());
+    let (budget, then) = longer_budget(seconds, sampling.0, MAX_HALF_WIDTH / 2.0);
     (sampling.0.hypot(wandering.0) > MAX_HALF_WIDTH).then(|| match sampling > wandering {
-        true => Doubt::wide_interval(Some(Share(width)), budget, Some(Share(then))),
+        true => Doubt::wide_interval(Some(Share(width)), budget, Some(Share(then.hypot(wandering.0)))),
         false => Doubt::speed_wandered(Share(width)),
     })
+}
+
+/// A budget that takes a `sampling` error towards the `wanted` one, and the error that it would leave. That falls with the
+/// square root of the time spent, but a very wide interval extrapolates badly.
+pub fn longer_budget(seconds: f64, sampling: f64, wanted: f64) -> (Duration, f64) {
+    let budget = 30.0 * (seconds * (sampling / wanted).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
+    (*Span::from_secs(budget), sampling * (seconds / budget).sqrt())
 }

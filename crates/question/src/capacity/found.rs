@@ -168,3 +168,12 @@ impl<'a> Found<'a> {
         })
     }
 }
+
+/// The error if none of several deployments has a capacity. No load meets the SLO only if that is proven for each, and
+/// `scope` then ends the message.
+pub fn unmet_error<'a>(all: impl IntoIterator<Item = &'a Found<'a>>, scope: &str) -> Option<CommandError> {
+    let each: Vec<_> = all.into_iter().map(|it| Some((it.error()?, it.evidence.slo))).collect::<Option<_>>()?;
+    let message = format!("no load meets {} {scope}", each.first()?.1);
+    let unproven = each.into_iter().map(|(error, _)| error).find(|error| error.code != ErrorCode::NoLoadMeetsSlo);
+    Some(unproven.unwrap_or_else(|| ErrorCode::NoLoadMeetsSlo.with_message(message)))
+}

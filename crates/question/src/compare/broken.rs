@@ -1,25 +1,20 @@
 //! Finds why a candidate must not pass a gate, however fast it is. Each rule compares it with the baseline, and has a wide
 //! margin, so that noise alone does not fail a healthy candidate.
 
-use std::collections::BTreeMap;
-
 use corewise_model::measurement::Measurement;
 use corewise_model::results::compare::GateResult;
 use corewise_model::slo::{Clause, Slo, SloCondition, Statistic};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
-use corewise_model::units::{Share, counted, readable_number, readable_time};
+use corewise_model::units::{Share, counted, readable_time};
 
 use crate::driver::replicate::is_breakdown;
+use crate::driver::warm_up::WarmUp;
 
 /// The candidate must be this many times as bad as the baseline.
 const MARGIN: f64 = 3.0;
 /// Two counts of a fault differ if they are this many standard deviations apart.
 const DEVIATIONS: f64 = 2.6;
-/// Responses differ if this share of them has another class of status, or less than half or more than twice the size.
-const MIN_DIFFERENT_SHARE: f64 = 0.05;
-/// Smaller responses are mostly headers, whose size differs between servers.
-const MIN_SIZE: u64 = 256;
 
 pub struct Broken {
     /// A phrase to follow the candidate's name.
@@ -134,57 +129,13 @@ fn misses(sides: &Sides, clause: &Clause) -> Option<Broken> {
     (base_used <= 1.0 && used > 1.0 && 3 * missed > 2 * own.len()).then_some(Broken { reason, result })
 }
 
-/// How the candidate's responses differ grossly from the baseline's, in status, and else in size if that `counts`.
-pub fn different_responses(sides: &Sides, size_counts: bool) -> Option<String> {
-    let measured = sides.each_ref().map(|side| Vec::from_iter(side.iter().filter_map(|trial| trial.measurement())));
-    let shares = |counts: &dyn Fn(&Measurement) -> Vec<(u64, u64)>| {
-        measured.each_ref().map(|side| {
-            let mut all = BTreeMap::<u64, f64>::new();
-            side.iter().flat_map(|it| counts(it)).for_each(|(key, count)| *all.entry(key).or_default() += count as f64);
-            let total: f64 = all.values().sum();
-            (all.into_iter().map(|(key, count)| (key, count / total)).collect::<BTreeMap<_, _>>(), total)
-        })
+/// Whether a side was still getting faster when its warm-up had to end. Their ratio may then be any.
+pub fn unsettled(sides: &Sides) -> Option<Broken> {
+    let is_cold = |side: &Vec<&Trial>| WarmUp::of(side.iter().copied()).settled_after().is_none();
+    let reason = match sides.each_ref().map(is_cold) {
+        [_, true] => "was still warming up when it was measured; give a larger --budget",
+        [true, _] => "was measured against a baseline that was still warming up; give a larger --budget",
+        _ => return None,
     };
-    // Each side's mix of requests is drawn at random.
-    let is_gross = |difference: f64, count: f64| count > 0.0 && difference > MIN_DIFFERENT_SHARE + 1.5 / count.sqrt();
-
-    // Failures are judged by the SLO, since overload causes them too.
-    let [(base, base_count), (own, count)] = shares(&|it| {
-        let statuses = it.statuses.iter().filter(|_| it.observed(None).failed == 0);
-        statuses.map(|(&status, &count)| (u64::from(status / 100), count)).collect()
-    });
-    let was = |class| base.get(class).copied().unwrap_or_default();
-    if let Some((class, share)) = own.iter().find(|(class, share)| is_gross(*share - was(class), count.min(base_count)))
-    {
-        return Some(format!(
-            "answered {} of its requests with status {class}xx, and the baseline {}",
-            Share(*share),
-            Share(was(class))
-        ));
-    }
-
-    let [(base, base_count), (own, count)] =
-        shares(&|it| it.sizes.iter().map(|(&size, it)| (size.max(MIN_SIZE), it.count())).collect());
-    let up_to = |shares: &BTreeMap<u64, f64>, size: u64| shares.range(..=size).map(|(_, share)| share).sum::<f64>();
-    let [base_mean, mean] = measured.each_ref().map(|side| {
-        let sum = |term: fn(&Measurement) -> u64| side.iter().map(|it| term(it)).sum::<u64>() as f64;
-        (sum(|it| it.bytes) / sum(|it| it.completed)).round()
-    });
-    // Sizes are known to a power of two, so one that moves by two of those has more than halved. One is enough if the
-    // mean has halved too.
-    let has_halved = mean.max(base_mean) > 2.0 * mean.min(base_mean).max(MIN_SIZE as f64);
-    let moved = |smaller: &BTreeMap<u64, f64>, larger| {
-        let beyond = |size: u64| if has_halved { size } else { size.saturating_mul(2) };
-        smaller.keys().map(|&size| up_to(smaller, size) - up_to(larger, beyond(size))).fold(0.0, f64::max)
-    };
-    let (share, how) = [(moved(&own, &base), "under half"), (moved(&base, &own), "over twice")]
-        .into_iter()
-        .max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let [base_mean, mean] = [base_mean, mean].map(readable_number);
-    (size_counts && is_gross(share, count.min(base_count))).then(|| {
-        format!(
-            "sent {} of its responses at {how} the baseline's size ({mean} bytes on average, against {base_mean})",
-            Share(share)
-        )
-    })
+    Some(Broken { reason: reason.to_owned(), result: GateResult::Undecided })
 }

@@ -3,9 +3,9 @@
 use corewise_model::doubts::{Doubt, DoubtCode};
 use corewise_model::results::{Interval, LimitedBy};
 use corewise_model::trial::Trial;
-use corewise_model::units::{Share, Span};
+use corewise_model::units::Share;
 
-use crate::capacity::doubts::of_side;
+use crate::capacity::doubts::{longer_budget, of_side};
 use crate::capacity::found::Found;
 use crate::driver::replicate::trials_of;
 use crate::estimate::resample::half_width;
@@ -43,11 +43,15 @@ fn capped(named: &[(String, &Found)], by: LimitedBy) -> Option<Doubt> {
     Some(if by == LimitedBy::MaxRate { Doubt::capped_by_max_rate(&name) } else { Doubt::capped_by_generator(&name) })
 }
 
-/// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`.
-pub fn wide(ratio: Interval, threshold: f64, seconds: f64) -> Option<Doubt> {
-    let width = half_width(ratio).filter(|_| ratio.high.is_some_and(|high| (ratio.low..=high).contains(&threshold)))?;
-    // An interval narrows with the square root of the time spent, but a very wide one extrapolates badly.
-    let budget = 30.0 * (seconds * (width / MAX_HALF_WIDTH).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
-    let doubt = Doubt::wide_ratio(Share(width), *Span::from_secs(budget), Share(width * (seconds / budget).sqrt()));
-    (width > MAX_HALF_WIDTH).then_some(doubt)
+/// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`. It names a budget only if the
+/// `model_error`, which no budget narrows, is the smaller part.
+pub fn wide(ratio: Interval, model_error: f64, threshold: f64, seconds: f64) -> Option<Doubt> {
+    let includes_threshold = ratio.high.is_some_and(|high| (ratio.low..=high).contains(&threshold));
+    let width = half_width(ratio).filter(|&width| includes_threshold && width > MAX_HALF_WIDTH)?;
+    let sampling = (width * width - model_error * model_error).max(0.0).sqrt();
+    let (budget, then) = longer_budget(seconds, sampling, MAX_HALF_WIDTH);
+    Some(match sampling > model_error {
+        true => Doubt::wide_ratio(Share(width), budget, Share(then.hypot(model_error))),
+        false => Doubt::ratio_rests_on_model(Share(width)),
+    })
 }

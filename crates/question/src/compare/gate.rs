@@ -8,6 +8,7 @@ use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDeta
 use corewise_model::slo::Slo;
 
 use super::broken::{self, Broken, Sides};
+use super::responses;
 use crate::doubts::one_of_each_code;
 
 /// What the user asks of the candidates.
@@ -30,13 +31,15 @@ pub struct Checked {
 impl GateRule {
     /// Looks for what makes a candidate's figures worthless.
     pub(super) fn check(self, mut candidate: CandidateResult, sides: &Sides, slo: &Slo) -> Checked {
-        let difference = broken::different_responses(sides, !self.allows_size_change);
+        let difference = responses::difference(sides, !self.allows_size_change);
         let doubt = difference.as_ref().map(|difference| Doubt::responses_differ(&candidate.side.name, difference));
         // Without a gate, such a difference is often what is being compared.
         let different = difference
             .filter(|_| self.max_regression.is_some())
             .map(|reason| Broken { reason, result: GateResult::Regression });
-        let broken = broken::find(sides, slo).into_iter().chain(different).rev().max_by_key(|broken| broken.result);
+        let cold = self.max_regression.and_then(|_| broken::unsettled(sides));
+        let broken =
+            broken::find(sides, slo).into_iter().chain(different).chain(cold).rev().max_by_key(|broken| broken.result);
         let at_best = broken.as_ref().map_or(GateResult::Passed, |broken| broken.result);
         candidate.outcome = match (at_best, candidate.outcome) {
             (GateResult::Regression, _) => ComparisonOutcome::Worse,
@@ -50,21 +53,21 @@ impl GateRule {
         }
     }
 
-    pub(super) fn build_result(self, found: CompareResult, checked: Vec<Checked>, doubts: Vec<Doubt>) -> CommandResult {
+    /// `unmet` is the error if no deployment has a capacity.
+    pub(super) fn build_result(
+        self,
+        found: CompareResult,
+        checked: Vec<Checked>,
+        doubts: Vec<Doubt>,
+        unmet: Option<CommandError>,
+    ) -> CommandResult {
         let worst = self.max_regression.and_then(|tolerance| {
             let judge = |it: &Checked| tolerance.judge(self.metric, it.candidate.ratio_of(self.metric)).max(it.at_best);
             let worst = checked.iter().rev().max_by_key(|it| judge(it))?;
             Some((Gate { max_regression: tolerance, metric: self.metric, result: judge(worst) }, worst))
         });
-        let meets_no_load = |it: &Checked| it.candidate.ratio.is_some() && it.candidate.side.capacity.is_none();
-        let is_unmet = self.metric == Metric::Capacity
-            && checked.iter().all(|it| it.at_best != GateResult::Regression)
-            && found.baseline.capacity.is_none()
-            && checked.iter().all(meets_no_load);
-        let unmet = is_unmet.then(|| {
-            ErrorCode::NoLoadMeetsSlo
-                .with_message(format!("no load was found to meet {} on any of the deployments", found.slo))
-        });
+        let is_any_broken = checked.iter().any(|it| it.at_best == GateResult::Regression);
+        let unmet = unmet.filter(|_| self.metric == Metric::Capacity && !is_any_broken);
         let (gate, error) =
             (worst.map(|(gate, _)| gate), unmet.or_else(|| worst.and_then(|(gate, worst)| gate_error(gate, worst))));
         let doubts = one_of_each_code(checked.iter().filter_map(|it| it.doubt.clone()).chain(doubts));

@@ -1,14 +1,17 @@
 //! Compares deployments with a baseline by measuring them in turns. docs/method/compare.md gives the method.
 
-mod broken;
+pub(crate) mod broken;
 pub(crate) mod doubts;
 mod gate;
 pub(crate) mod latency;
+mod responses;
 mod stored;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
-use corewise_model::results::compare::{CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, GateResult};
+use corewise_model::results::compare::{
+    CandidateResult, CompareResult, ComparedSide, ComparisonOutcome, GateResult, Metric,
+};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, Interval};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
@@ -17,11 +20,11 @@ use self::gate::Checked;
 pub use self::gate::GateRule;
 use self::latency::LatencySamples;
 pub use self::stored::{NamedRun, compare_runs};
-use crate::capacity::found::Found;
+use crate::capacity::found::{Found, unmet_error};
 use crate::driver::replicate::trials_of;
 use crate::driver::warm_up::WarmUp;
 use crate::driver::{Driver, Focus};
-use crate::paired::{MIN_STARTS, Paired};
+use crate::paired::{CapacityRatio, MIN_STARTS, Paired};
 use crate::{CapacityQuestion, Question, probe};
 
 /// A gate ends the run early only if its intervals decide it even when this much wider. That is about the width of a
@@ -44,6 +47,8 @@ struct Comparison<'a> {
     found: Found<'a>,
     baseline: ComparedSide,
     paired: Paired<'a>,
+    /// The part of the half-width of the gate's metric that more trials would not narrow.
+    model_error: f64,
 }
 
 impl Question for CompareQuestion {
@@ -61,18 +66,20 @@ impl Question for CompareQuestion {
     fn conclude(&self, history: &[Trial]) -> CommandResult {
         let driver = Driver::new(&self.search, Focus::Compare(self.gate.metric), history);
         let found = driver.slos.as_ref().and_then(|slos| self.result(slos.first()?, &driver, history));
-        let too_few = || match self.next(history).is_empty() {
-            true => ErrorCode::Undecided
-                .with_message("the deployments were never measured under load in the same round")
-                .into(),
-            false => ErrorCode::Interrupted.with_message("too few rounds have been measured").into(),
-        };
-        let result = found.unwrap_or_else(too_few);
+        let result = found.unwrap_or_else(|| too_few_rounds(self.next(history).is_empty()).into());
         CommandResult { error: self.fatal_error(history).or(result.error), ..result }
     }
 
     fn slos(&self, history: &[Trial]) -> Option<Vec<Slo>> {
         self.search.resolve(history)
+    }
+}
+
+/// The error of a run that has nothing to compare.
+pub(crate) fn too_few_rounds(has_ended: bool) -> CommandError {
+    match has_ended {
+        true => ErrorCode::Undecided.with_message("the deployments were never measured under load in the same round"),
+        false => ErrorCode::Interrupted.with_message("too few rounds have been measured"),
     }
 }
 
@@ -103,10 +110,7 @@ impl CompareQuestion {
                 let estimate = ratio.estimate.filter(|_| paired.starts >= MIN_STARTS)?;
                 Some(ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)))
             });
-            match (checked.at_best, tolerance.judge(self.gate.metric, widened)) {
-                (GateResult::Regression, _) | (_, GateResult::Regression) => true,
-                (at_best, result) => at_best.max(result) == GateResult::Passed,
-            }
+            checked.at_best.max(tolerance.judge(self.gate.metric, widened)) != GateResult::Undecided
         };
         let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
         self.candidates
@@ -122,7 +126,7 @@ impl CompareQuestion {
     ) -> Option<Comparison<'a>> {
         let (slo, both) = (base.evidence.slo, [&self.baseline.1, deployment]);
         let (paired, found) = (Paired::new(history, both), Found::of(history, deployment, slo, &self.search));
-        let (ratio, capacity) = paired.capacity([base, &found], &self.search);
+        let CapacityRatio { ratio, model_error, capacity } = paired.capacity([base, &found], &self.search);
         let (throughput, cpu, sides) = (paired.throughput(), paired.cpu(), both.map(|it| trials_of(history, it)));
         let side = |index: usize, name: &String, capacity| ComparedSide {
             name: name.clone(),
@@ -152,6 +156,7 @@ impl CompareQuestion {
             found,
             baseline,
             paired,
+            model_error: if self.gate.metric == Metric::Capacity { model_error } else { 0.0 },
         })
     }
 
@@ -163,12 +168,12 @@ impl CompareQuestion {
         let mut doubts =
             doubts::of_each(&Vec::from_iter(self.all().map(|(name, _)| name.clone()).zip(found)), &driver.history);
         let threshold = self.gate.max_regression.map_or(1.0, |tolerance| tolerance.limit(self.gate.metric));
-        let wide = |Checked { candidate, .. }: &Checked| {
+        let wide = |Comparison { checked: Checked { candidate, .. }, model_error, .. }: &Comparison| {
             let ratio: Interval = candidate.ratio_of(self.gate.metric).filter(|_| candidate.broken.is_none())?;
-            let doubt = doubts::wide(ratio, threshold, total_time(history).as_secs_f64())?;
+            let doubt = doubts::wide(ratio, *model_error, threshold, total_time(history).as_secs_f64())?;
             Some(if all.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
         };
-        doubts.extend(all.iter().filter_map(|it| wide(&it.checked)));
+        doubts.extend(all.iter().filter_map(wide));
         let (starts, pairs) =
             (all.iter().map(|it| it.paired.starts).min()?, all.iter().map(|it| it.paired.rounds()).min());
         let ended_early =
@@ -186,10 +191,7 @@ impl CompareQuestion {
             ended_early,
             gate: None,
         };
-        let errors = [&base].into_iter().chain(all.iter().map(|it| &it.found)).filter_map(Found::error);
-        let unproven = errors.into_iter().find(|error| error.code != ErrorCode::NoLoadMeetsSlo);
-        let result = self.gate.build_result(found, all.into_iter().map(|it| it.checked).collect(), doubts);
-        let is_unmet = result.error.as_ref().is_some_and(|error| error.code == ErrorCode::NoLoadMeetsSlo);
-        Some(CommandResult { error: unproven.filter(|_| is_unmet).or(result.error), ..result })
+        let unmet = unmet_error([&base].into_iter().chain(all.iter().map(|it| &it.found)), "on any of the deployments");
+        Some(self.gate.build_result(found, all.into_iter().map(|it| it.checked).collect(), doubts, unmet))
     }
 }

@@ -4,7 +4,6 @@ use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::measurement::EventLoopStats;
 use corewise_model::telemetry::{NicSeries, ThreadState};
 use corewise_model::units::{Share, readable_number};
-use corewise_model::verdict::GENERATOR_SATURATED;
 
 use super::view::{TierView, TrialView, clamped, known, max_by_value};
 
@@ -49,7 +48,7 @@ fn saturated_generator(view: &TrialView) -> Option<Finding> {
         view.describe_rate()
     );
     let remedy = "Give the generator more cores (-t, --generator-cpus) or a machine of its own.";
-    (demand > GENERATOR_SATURATED && !view.is_exhausted()).then(|| FindingCode::Generator.finding(message, remedy))
+    (demand > Share::SATURATED && !view.is_exhausted()).then(|| FindingCode::Generator.finding(message, remedy))
 }
 
 pub fn throttling(view: &TrialView) -> Option<Finding> {

@@ -11,7 +11,6 @@ use corewise_model::reading::Reading;
 use corewise_model::telemetry::{CpuSeries, Telemetry, ThreadState, TierSeries};
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, counted, readable_number, readable_time, rounded};
-use corewise_model::verdict::GENERATOR_SATURATED;
 
 /// The utilisation that counts as saturated in an open loop, where queues break an SLO before the CPUs are full.
 const FULL_IN_OPEN_LOOP: Share = Share(0.75);
@@ -172,7 +171,7 @@ impl<'a> TrialView<'a> {
 
     /// Whether some tier has almost no CPU time left, in an open or a closed loop.
     pub fn is_exhausted(&self) -> bool {
-        self.tiers.iter().any(|tier| self.usage_of(tier).pressure() > GENERATOR_SATURATED)
+        self.tiers.iter().any(|tier| self.usage_of(tier).pressure() > Share::SATURATED)
     }
 
     /// Whether no tier is known to be short of CPU time.

@@ -1,5 +1,7 @@
 //! Which load to try next: near the estimate, on both sides of it, and as widely as it is uncertain.
 
+use std::ops::Range;
+
 use corewise_model::trial::Trial;
 use corewise_model::verdict::Verdict;
 
@@ -13,7 +15,7 @@ const POSITIONS: [f64; 7] = [0.0, 1.0, -1.0, 2.0, 0.5, -2.0, 1.5];
 /// with the load, as those of a queue do and those of a pause do not.
 const MIN_STEP_DOWN: f64 = 0.12;
 /// A step is about the luck in a trial's number of arrivals, within these bounds.
-const STEP: (f64, f64) = (0.02, 0.1);
+const STEP: Range<f64> = 0.02..0.1;
 /// An estimate rules out the load that its throughput suggests if it is this far from it, on a log scale.
 const MAX_DEPARTURE_FROM_THROUGHPUT: f64 = 0.15;
 /// The first load, as a share of the saturated throughput.
@@ -22,10 +24,11 @@ const FIRST_SHARE: f64 = 0.7;
 const NO_QUEUEING: f64 = 1.2;
 
 /// The next load of each deployment. They are at the same share of their capacities, so that they meet the same queues.
-/// `throughput` is the requests per second of each when saturated, `seconds` the length of the trials, and `turn` counts them.
-pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, turn: usize) -> Vec<f64> {
+/// `throughput` is the requests per second of each when saturated, `seconds` the length of the trials, and `rounds` counts those so far.
+pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -> Vec<f64> {
     // One resample stands in for the estimate, which explores as far as the evidence leaves open.
-    let limit = |evidence: &Evidence| Some(evidence.estimator()?.limit(&Draw::random(evidence.blocks, !(turn as u64))));
+    let limit =
+        |evidence: &Evidence| Some(evidence.estimator()?.limit(&Draw::random(evidence.blocks, !(rounds as u64))));
     let limits: Vec<_> = all.iter().map(limit).collect();
     let own = |evidence: &Evidence, limit: Limit| {
         let lowest = evidence.samples.iter().filter_map(|sample| sample.load).fold(f64::INFINITY, f64::min);
@@ -53,8 +56,10 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, turn: usize) -> 
         .iter()
         .zip(&estimates)
         .filter_map(|(it, estimate)| Some(seconds * (*estimate)? * it.scale.requests_per_level));
-    let (step, position) =
-        (requests.fold(f64::INFINITY, f64::min).powf(-0.5).clamp(STEP.0, STEP.1), POSITIONS[turn % POSITIONS.len()]);
+    let (step, position) = (
+        requests.fold(f64::INFINITY, f64::min).powf(-0.5).clamp(STEP.start, STEP.end),
+        POSITIONS[rounds % POSITIONS.len()],
+    );
     let usual = (position * if position < 0.0 { step.max(MIN_STEP_DOWN) } else { step }).exp();
     let climbs = all
         .iter()

@@ -12,7 +12,7 @@ use corewise_model::load::Load;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
-use self::replicate::{Replicate, is_breakdown, is_setup, replicates, seconds, trials_of};
+use self::replicate::{Replicate, is_breakdown, is_setup, replicates, seconds, seconds_under_load, trials_of};
 use self::round::Round;
 pub use self::state::{Driver, Focus};
 use self::warm_up::{WarmUp, is_rising};
@@ -21,16 +21,18 @@ use crate::probe;
 
 /// The most deployments that run at the same time.
 pub const MAX_TOGETHER: usize = 4;
-/// The share of a comparison's time for its first replicate, and for each later one. The first is long enough to meet a
-/// pause that comes only every few seconds after a start.
-const REPLICATE_SHARES: (f64, f64) = (0.2, 0.055);
+/// The share of a comparison's time for its first replicate. That is long enough to meet a pause that comes only every
+/// few seconds after a start.
+const FIRST_REPLICATE_SHARE: f64 = 0.2;
+const LATER_REPLICATE_SHARE: f64 = 0.055;
 /// A replicate is measured for at least this multiple of the time that starting and warming took, and for each
 /// deployment this multiple of its users' think time.
 const MIN_MEASURED: f64 = 2.0;
 /// The most of the time left that a warm-up may take.
 const MAX_WARM_UP_SHARE: f64 = 0.4;
 /// A first warm-up lasts at least this long for each deployment, or this share of the time left if that is less.
-const MIN_WARM_UP: (f64, f64) = (1.5, 0.025);
+const MIN_WARM_UP_SECONDS: f64 = 1.5;
+const MIN_WARM_UP_SHARE: f64 = 0.025;
 /// After the budget is spent, a deployment with no evidence yet is started at most so often in all.
 const MAX_ATTEMPTS: usize = 4;
 
@@ -57,8 +59,8 @@ impl Driver<'_> {
             !is_measured && so_far.iter().filter(|trial| trial.spec.replicate.is_some()).count() < MAX_ATTEMPTS;
         let share = match self.focus {
             Focus::Capacity => 1.0,
-            _ if is_measured => REPLICATE_SHARES.1,
-            _ => REPLICATE_SHARES.0,
+            _ if is_measured => LATER_REPLICATE_SHARE,
+            _ => FIRST_REPLICATE_SHARE,
         };
         let is_worth_it = self.left() > self.shortest_replicate().max(self.budget / 50.0);
         let group = Vec::from_iter([baseline].into_iter().chain(group).cloned());
@@ -144,7 +146,7 @@ impl Driver<'_> {
             let most = MAX_WARM_UP_SHARE * (each + now.seconds);
             let needed = match known {
                 Some(known) => known.record.0,
-                None if now.has_settled() => MIN_WARM_UP.0.min(MIN_WARM_UP.1 * each),
+                None if now.has_settled() => MIN_WARM_UP_SECONDS.min(MIN_WARM_UP_SHARE * each),
                 None => most,
             };
             let left = needed.min(most).max(self.search.warmup.unwrap_or_default().as_secs_f64()) - now.seconds;
@@ -159,7 +161,8 @@ impl Driver<'_> {
     /// The next round of a warm group. `so_far` are its trials in this replicate.
     fn measure(&self, group: &[&Deployment], so_far: &[&Trial], (planned, left): (f64, f64)) -> Option<Vec<TrialSpec>> {
         let round = Round::new(self, group);
-        let (setup, spent) = (Replicate(so_far).setup_again(), seconds(so_far.iter().filter(|trial| !is_setup(trial))));
+        let setup = Replicate(so_far).setup_again();
+        let spent: f64 = so_far.iter().filter(|trial| !is_setup(trial)).map(|trial| seconds_under_load(trial)).sum();
         let think = self.search.scale.think_time.unwrap_or_default().as_secs_f64() * group.len() as f64;
         let length = match self.focus {
             Focus::Screen => planned.max(setup),
@@ -189,17 +192,17 @@ impl Driver<'_> {
             let done = so_far.iter().filter(|trial| trial.spec.purpose == purpose && trial.measurement().is_some());
             let wanted = round.seconds(purpose, length, self.focus.rounds());
             // The wait for the last responses comes on top of a trial's length.
-            let stretch =
-                done.clone().next_back().map_or(1.0, |last| last.took.div_duration_f64(*last.spec.duration).max(1.0));
+            let stretch = |last: &&Trial| (seconds_under_load(last) / last.spec.duration.as_secs_f64()).max(1.0);
+            let stretch = done.clone().next_back().map_or(1.0, stretch);
             let fits = (end - spent) / stretch / group.len() as f64;
             let least = if matches!(purpose, TrialPurpose::Saturate | TrialPurpose::Steady | TrialPurpose::Confirm) {
                 1
             } else {
                 2
             };
-            let is_owed = done.count() < least * group.len();
-            (is_owed || last <= Some(index) && fits > 0.4 * wanted)
-                .then_some((purpose, if is_owed { wanted } else { wanted.min(fits) }))
+            let is_required = done.count() < least * group.len();
+            (is_required || last <= Some(index) && fits > 0.4 * wanted)
+                .then_some((purpose, if is_required { wanted } else { wanted.min(fits) }))
         });
         due.map(|(purpose, seconds)| round.measure(purpose, seconds, slos))
     }

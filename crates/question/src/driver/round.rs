@@ -1,5 +1,7 @@
 //! The loads, lengths and turns of one round.
 
+use std::ops::Range;
+
 use corewise_model::deployment::Deployment;
 use corewise_model::flow::FlowSpec;
 use corewise_model::load::{Load, LoadUnit};
@@ -7,7 +9,6 @@ use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
-use corewise_model::verdict::GENERATOR_SATURATED;
 
 use super::loads;
 use super::replicate::trials_of;
@@ -17,26 +18,30 @@ use crate::estimate::Evidence;
 use crate::probe;
 use crate::search::tightest_limit;
 
-/// The shortest trial, and the longest round, in seconds. A crash of corewise loses one round.
-const SECONDS: (f64, f64) = (0.1, 10.0);
+const MIN_TRIAL_SECONDS: f64 = 0.1;
+/// A crash of corewise loses one round.
+const MAX_ROUND_SECONDS: f64 = 10.0;
 /// A trial is lengthened until it holds this many requests and lasts this many latencies, as far as the time allows.
-const MIN_CONTENT: (f64, f64) = (60.0, 5.0);
+const WANTED_REQUESTS: f64 = 60.0;
+const WANTED_LATENCIES: f64 = 5.0;
 /// However little time there is, a trial lasts this many latencies. No request would depart during a shorter one.
 const MIN_LATENCIES: f64 = 2.0;
 /// The shortest step of a warm-up, in seconds.
 const WARM_UP_STEP: f64 = 0.2;
 /// The shortest and the longest turn, in seconds. Shorter turns cancel more of the machine's changes in speed.
-const TURN: (f64, f64) = (0.025, 1.0);
+const TURN_SECONDS: Range<f64> = 0.025..1.0;
 /// A closed loop has as many connections as the server clears within the SLO's limit, or this many seconds if that is less.
 const QUEUE_SECONDS: f64 = 0.25;
 /// Or this many, if it takes turns and its CPUs are full anyway. A shorter queue allows shorter turns.
 const INTERLEAVED_QUEUE_SECONDS: f64 = 0.008;
 /// The fewest and the most connections of a closed loop, for each CPU of the server.
-const CONNECTIONS_PER_CPU: (f64, f64) = (8.0, 64.0);
+const CONNECTIONS_PER_CPU: Range<f64> = 8.0..64.0;
 /// If the generator was no busier than this under saturation, in CPUs, one event loop is enough.
 const ONE_LOOP_BUSY: f64 = 0.4;
-/// The share of a trial in which its queue fills unmeasured, where that is needed.
-const FILLING_SHARE: f64 = 0.25;
+/// The most of the time left that new visitors may take to reach their places in their scripts.
+const FAST_FORWARD_SHARE: f64 = 0.4;
+/// The share of a trial that is not measured, where the queue needs time to reach its steady state.
+const SETTLING_SHARE: f64 = 0.25;
 /// A server mostly waits if it has this many requests in flight without any queueing.
 const MIN_WAITING: f64 = 4.0;
 /// The throughput is taken from so many of the latest closed loops.
@@ -83,7 +88,7 @@ impl<'a> Round<'a> {
     /// The seconds that a trial needs to hold enough requests, and to outlast their latency.
     fn needed(&self) -> f64 {
         let latency = self.idle.iter().copied().fold(0.0, f64::max);
-        (MIN_CONTENT.0 / self.slowest()).max(MIN_CONTENT.1 * latency)
+        (WANTED_REQUESTS / self.slowest()).max(WANTED_LATENCIES * latency)
     }
 
     /// The lowest mean latency so far of the slowest deployment, in seconds. A probe's alone may be that of a cold server.
@@ -110,14 +115,14 @@ impl<'a> Round<'a> {
             .min(longest)
             .max(usual)
             .max(MIN_LATENCIES * self.least_latency())
-            .min(SECONDS.1 / sides)
-            .max(SECONDS.0)
+            .min(MAX_ROUND_SECONDS / sides)
+            .max(MIN_TRIAL_SECONDS)
     }
 
     /// A step of at least `seconds`. `each` is the time left for each deployment.
     pub fn warm_up(&self, seconds: f64, each: f64) -> Vec<TrialSpec> {
-        let least = (self.needed() / 4.0).clamp(WARM_UP_STEP, 1.0).min(each / 20.0).max(SECONDS.0 / 2.0);
-        self.saturate(TrialPurpose::WarmUp, seconds.max(least).min(SECONDS.1))
+        let least = (self.needed() / 4.0).clamp(WARM_UP_STEP, 1.0).min(each / 20.0).max(MIN_TRIAL_SECONDS / 2.0);
+        self.saturate(TrialPurpose::WarmUp, seconds.max(least).min(MAX_ROUND_SECONDS))
     }
 
     /// The same light load on each, long enough for some hundred requests if the replicate's `length` allows it.
@@ -132,9 +137,9 @@ impl<'a> Round<'a> {
     pub fn measure(&self, purpose: TrialPurpose, seconds: f64, slos: &[Slo]) -> Vec<TrialSpec> {
         let trials = || self.trials.iter().flatten().filter(|trial| trial.spec.purpose == purpose);
         let is_open = |trial: &&&Trial| trial.spec.load.is_paced();
-        // The SLOs take turns. Every trial counts for all of them.
-        let turn = self.trials[0].iter().filter(is_open).count();
-        let (Some(slo), false) = (slos.get(turn % slos.len().max(1)), purpose == TrialPurpose::Saturate) else {
+        // Each round aims at the next SLO. Every trial counts for all of them.
+        let rounds = self.trials[0].iter().filter(is_open).count();
+        let (Some(slo), false) = (slos.get(rounds % slos.len().max(1)), purpose == TrialPurpose::Saturate) else {
             return self.saturate(purpose, seconds);
         };
         let evidence = |slo| {
@@ -161,7 +166,7 @@ impl<'a> Round<'a> {
                 let first = || COMMON_SHARE * evidence(slo).iter().map(capacity).fold(f64::INFINITY, f64::min);
                 vec![earlier.unwrap_or_else(first); self.group.len()]
             }
-            _ => loads::next(&evidence(slo), &self.throughput, seconds, turn / slos.len()),
+            _ => loads::next(&evidence(slo), &self.throughput, seconds, rounds / slos.len()),
         };
         self.open(purpose, levels, seconds)
     }
@@ -172,28 +177,31 @@ impl<'a> Round<'a> {
         let fastest = self.throughput.iter().copied().fold(0.0, f64::max);
         let is_full = |trials: &Vec<&Trial>| {
             let last = trials.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
-            last.and_then(|trial| trial.utilisation()).is_some_and(|busy| busy > GENERATOR_SATURATED)
+            last.is_some_and(|trial| trial.is_server_full())
         };
         let wanted = match self.group.len() > 1 && self.trials.iter().all(is_full) {
             true => fastest * INTERLEAVED_QUEUE_SECONDS,
             false => 1.5 * fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS)),
         };
         // No request may wait for much longer than a second on the slowest.
-        let least = (CONNECTIONS_PER_CPU.0 * cpus).min(self.slowest().max(2.0));
-        let most = (CONNECTIONS_PER_CPU.1 * cpus.sqrt()).min(self.slowest()).max(least);
+        let least = (CONNECTIONS_PER_CPU.start * cpus).min(self.slowest().max(2.0));
+        let most = (CONNECTIONS_PER_CPU.end * cpus.sqrt()).min(self.slowest()).max(least);
         // The steps of a warm-up are compared, so they must be alike.
         let connections = Count(if purpose == TrialPurpose::WarmUp { least } else { wanted.clamp(least, most) } as u32);
         let connections = connections.min(self.driver.search.connection_cap.unwrap_or(connections));
-        let turn = (2.0 * f64::from(connections.0) / self.slowest()).min(TURN.1);
+        let turn = (2.0 * f64::from(connections.0) / self.slowest()).min(TURN_SECONDS.end);
         self.specs(purpose, vec![Load::Connections(connections); self.group.len()], seconds, Some(turn))
     }
 
     fn open(&self, purpose: TrialPurpose, levels: Vec<f64>, seconds: f64) -> Vec<TrialSpec> {
         // A turn must be long enough for a queue to reach the limit. The queue of users lasts from turn to turn, but its
         // requests are sent again unmeasured.
-        let (limit, needed) = (self.limit().unwrap_or(TURN.0), self.needed() / 3.0);
-        let turn =
-            if self.driver.search.scale.unit == LoadUnit::Users { 2.0 * limit } else { (3.0 * limit).min(TURN.1) };
+        let (limit, needed) = (self.limit().unwrap_or(TURN_SECONDS.start), self.needed() / 3.0);
+        let turn = if self.driver.search.scale.unit == LoadUnit::Users {
+            2.0 * limit
+        } else {
+            (3.0 * limit).min(TURN_SECONDS.end)
+        };
         // These two are for each deployment's telemetry, which needs the machine to itself.
         let is_whole =
             self.driver.focus == Focus::Scale && matches!(purpose, TrialPurpose::Confirm | TrialPurpose::Steady);
@@ -203,41 +211,48 @@ impl<'a> Round<'a> {
 
     fn specs(&self, purpose: TrialPurpose, loads: Vec<Load>, seconds: f64, turn: Option<f64>) -> Vec<TrialSpec> {
         let millis = |seconds: f64| Span::from_millis((seconds * 1e3).ceil() as u64);
-        let turns = turn.filter(|_| self.group.len() > 1).map(|turn| (seconds / turn.max(TURN.0)).round().max(1.0));
+        let turns =
+            turn.filter(|_| self.group.len() > 1).map(|turn| (seconds / turn.max(TURN_SECONDS.start)).round().max(1.0));
         let scale = self.driver.search.scale;
         let mut classes: Vec<_> =
             self.driver.search.goals.iter().flat_map(|goal| &goal.clauses).filter_map(|it| it.class.clone()).collect();
         classes.sort();
         classes.dedup();
         let busy = |measured: &Measurement| measured.generators.iter().map(|it| it.busy.0).sum::<f64>();
-        let (idle, throughput) = (self.idle.iter().copied().fold(f64::INFINITY, f64::min), self.slowest());
-        let is_inferred = |trials: &Vec<&Trial>| {
-            let last = trials.iter().rev().filter(|it| it.spec.flow.is_some()).find_map(|it| it.measurement());
-            last.is_some_and(|it| it.flow.is_none())
-        };
-        let had_errors = |trials: &Vec<&Trial>| {
-            trials.last().and_then(|it| it.measurement()).is_some_and(|it| it.observed(None).errors() > 0)
-        };
-        let filling = match loads[0].is_paced() && turns.is_none() {
-            // What a heavier trial used up, such as the allowance of a rate limit, has to come back first.
-            _ if loads[0].is_paced() && self.trials.iter().any(had_errors) => FILLING_SHARE * seconds,
-            // Where no flow is recorded, the queue has to fill before the trial begins.
-            true if self.trials.iter().any(is_inferred) => FILLING_SHARE * seconds,
-            // On a server that mostly waits, such as a distant one, nothing would depart at first.
-            true if idle * throughput > MIN_WAITING => (1.5 * idle).min(FILLING_SHARE * seconds),
-            _ => 0.0,
-        };
+        let settling = if loads[0].is_paced() { self.settling(seconds, turns.is_some()) } else { 0.0 };
+        let has_visits = matches!(loads[0], Load::Users(_) | Load::Visits(_));
+        let left = self.driver.left().max(self.driver.budget / 4.0) / self.group.len() as f64;
+        let fast_forward = has_visits.then(|| millis(FAST_FORWARD_SHARE * left));
         let spec = |((deployment, load), trials): ((&&Deployment, Load), &Vec<&Trial>)| {
             let is_one_loop_enough = closed_loops(trials).all(|measured| busy(measured) < ONE_LOOP_BUSY);
             TrialSpec {
-                warmup: millis(filling),
-                flow: Some(FlowSpec { classes: classes.clone(), is_one_loop_enough }),
-                turn: turns.map(|turns| millis((seconds - filling) / turns)),
+                warmup: millis(settling),
+                flow: Some(FlowSpec { classes: classes.clone(), is_one_loop_enough, fast_forward }),
+                turn: turns.map(|turns| millis((seconds - settling) / turns)),
                 requests_per_level: (scale.unit != LoadUnit::RequestsPerSecond).then_some(scale.requests_per_level),
-                ..self.driver.spec(deployment, purpose, load, millis(seconds - filling))
+                ..self.driver.spec(deployment, purpose, load, millis(seconds - settling))
             }
         };
         self.group.iter().zip(loads).zip(&self.trials).map(spec).collect()
+    }
+
+    /// The seconds at the start of an open trial that are not measured.
+    fn settling(&self, seconds: f64, is_interleaved: bool) -> f64 {
+        let last = |is_chosen: fn(&Trial) -> bool| {
+            self.trials.iter().filter_map(move |trials| trials.iter().rfind(|it| is_chosen(it))?.measurement())
+        };
+        // What a heavier trial used up, such as the allowance of a rate limit, has to come back first.
+        let had_errors = last(|_| true).any(|measured| measured.observed(None).errors() > 0);
+        // Where no flow is recorded, the queue has to fill first.
+        let has_no_flow = last(|trial| trial.spec.flow.is_some()).any(|measured| measured.flow.is_none());
+        // On a server that mostly waits, such as a distant one, nothing would depart at first.
+        let idle = self.idle.iter().copied().fold(f64::INFINITY, f64::min);
+        let first_departure = if idle * self.slowest() > MIN_WAITING { 1.5 * idle } else { 0.0 };
+        match (had_errors, is_interleaved, has_no_flow) {
+            (true, ..) | (_, false, true) => SETTLING_SHARE * seconds,
+            (_, false, false) => first_departure.min(SETTLING_SHARE * seconds),
+            (_, true, _) => 0.0,
+        }
     }
 }
 

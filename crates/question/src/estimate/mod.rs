@@ -1,11 +1,12 @@
 //! The estimator of capacity, which every question uses. docs/method/capacity.md gives the method.
 //!
 //! [`queue`] predicts how much of a clause's budget a load uses by queueing, from every request of every trial. [`excess`]
-//! adds what the trials used beyond that. [`resample`] gives the interval.
+//! adds what the trials used beyond that. [`resample`] and [`interval`] give the confidence interval.
 
 mod clause;
 mod excess;
 mod inferred;
+mod interval;
 mod queue;
 pub mod resample;
 pub mod sample;
@@ -20,8 +21,9 @@ use corewise_model::verdict::Verdict;
 
 use self::clause::ClauseModel;
 pub use self::clause::Limit;
+pub use self::interval::{ErrorModel, ramp};
 use self::queue::Arrivals;
-use self::resample::{Draw, Resampled, TIME_BLOCKS, half_width};
+use self::resample::{Draw, Resampled, TIME_BLOCKS};
 use self::sample::{Sample, is_evidence};
 
 /// A trial at this distance from the capacity, on a log scale, counts half.
@@ -84,13 +86,6 @@ impl<'a> Evidence<'a> {
     /// A capacity under this load is none.
     pub fn lightest(&self) -> f64 {
         (LIGHTEST_SHARE * self.throughput()).max(if self.scale.unit == LoadUnit::Users { 1.0 } else { 1e-4 })
-    }
-
-    /// What resampling the trials cannot show.
-    pub fn unseen(&self) -> Unseen {
-        let open = self.samples.iter().filter_map(|sample| Some((sample.load?, sample.levels.clone())));
-        let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
-        Unseen { wander, departures: self.samples.iter().map(Sample::departures).sum() }
     }
 
     /// An estimator for the SLO with its limits on latency multiplied by `times`.
@@ -179,7 +174,7 @@ impl Estimator<'_> {
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        combine(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)), self.evidence.unseen())
+        ErrorModel::of(self.evidence).interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
     }
 
     /// The requests per second under a load.
@@ -187,46 +182,4 @@ impl Estimator<'_> {
         let queue = self.clauses.first()?.0.queue(&self.nearness, false)?;
         Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.evidence.requests_per_client)
     }
-}
-
-/// Even a pure queue shows some excess by chance. So the excess counts only as far as it lowers the capacity by more than
-/// that: not at all up to the first of these multiples of the steady limit's half-width, and in full from the second.
-const EXCESS_COUNTS: (f64, f64) = (0.5, 1.5);
-
-/// What resampling cannot see: the width of the levels, and that each trial begins with an empty queue.
-const MODEL_ERROR: f64 = 0.012;
-
-/// The low end allows for as much excess again as was seen, up to this share of the capacity.
-const MAX_UNSEEN_EXCESS: f64 = 0.12;
-/// A speed that wanders has dips that the run did not meet. They lower the low end by this share of its deviation.
-const UNSEEN_DIPS: f64 = 0.7;
-
-/// A few blocks can agree by chance. So the half-width is at least this over the square root of the departures, which is
-/// about that of exponential service times.
-const MIN_HALF_WIDTH: f64 = 2.8;
-
-#[derive(Clone, Copy)]
-pub struct Unseen {
-    wander: f64,
-    departures: f64,
-}
-
-pub fn combine(limits: &Resampled<Limit>, Unseen { wander, departures }: Unseen) -> Interval {
-    let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
-    let loss = 1.0 - limits.point.full / limits.point.steady;
-    let share = ramp(loss / chance.min(0.3), EXCESS_COUNTS);
-    let Interval { estimate, low, high } =
-        limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();
-    let Some(centre) = estimate.filter(|&estimate| estimate > 0.0) else { return Interval { estimate, low, high } };
-    let widened = |end: f64, by: f64| {
-        (end / centre).ln().abs().max(MIN_HALF_WIDTH / departures.sqrt()).hypot(MODEL_ERROR).hypot(by).exp()
-    };
-    // The excess is mostly rare events, of which a run more often sees too few than too many.
-    let unseen = (UNSEEN_DIPS * wander).hypot(loss.min(MAX_UNSEEN_EXCESS));
-    Interval { estimate, low: centre / widened(low, unseen), high: high.map(|high| centre * widened(high, 0.0)) }
-}
-
-/// Rises from 0 to 1 as `value` goes through the range.
-pub fn ramp(value: f64, (from, to): (f64, f64)) -> f64 {
-    if value.is_nan() { 0.0 } else { ((value - from) / (to - from)).clamp(0.0, 1.0) }
 }

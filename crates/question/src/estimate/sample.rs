@@ -8,7 +8,8 @@ use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
 use corewise_model::trend;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
-use corewise_model::verdict::{GENERATOR_SATURATED, Verdict};
+use corewise_model::units::Share;
+use corewise_model::verdict::Verdict;
 
 use super::inferred::{self, LatencyRow};
 
@@ -40,7 +41,7 @@ pub fn is_evidence(trial: &Trial) -> bool {
 }
 
 pub fn is_generator_saturated(measured: &Measurement) -> bool {
-    measured.generator_busy().is_some_and(|busy| busy > GENERATOR_SATURATED)
+    measured.generator_busy().is_some_and(|busy| busy > Share::SATURATED)
 }
 
 /// Whether it was the server that set the throughput of a closed loop.

@@ -19,7 +19,6 @@ const MAX_PASS_SECONDS: f64 = 3.0;
 const MIN_TRIAL_SECONDS: f64 = 0.2;
 /// The share of a trial that is warm-up, for connections to open and queues to fill.
 const WARM_UP_SHARE: f64 = 0.15;
-const SATURATED_CPU: Share = Share(0.9);
 /// Above this error rate, the profile shows other work than serving requests.
 const MAX_ERROR_SHARE: Share = Share(0.05);
 
@@ -67,7 +66,7 @@ fn saturating_load(Driver { history, slos, search, .. }: &Driver) -> Option<Load
 /// The connections needed to saturate the server: a multiple of the requests in flight in this trial. If it was
 /// saturated already, many more would overflow its backlogs.
 fn connections_needed(measured: &Measurement) -> Option<u32> {
-    let times = if measured.server_cpu().is_some_and(|busy| busy >= SATURATED_CPU) { 1.1 } else { 3.0 };
+    let times = if measured.server_cpu().is_some_and(|busy| busy >= Share::SATURATED) { 1.1 } else { 3.0 };
     Some((times * measured.achieved().0 * measured.observed(None).ok.mean()?.as_secs_f64()).ceil() as u32)
 }
 
@@ -98,7 +97,7 @@ mod tests {
         let with_failures = |failed| {
             let mut observed = Tally { failed, ..Tally::COARSE };
             (0..100).for_each(|_| observed.record(RequestOutcome::Ok(Duration::from_millis(1))));
-            let class = ClassTally { name: "all".into(), derived: false, lag_corrected: observed.clone(), observed };
+            let class = ClassTally::new("all", observed);
             failing(&Measurement { classes: vec![class], ..Measurement::default() })
         };
         assert_eq!(with_failures(1), None);

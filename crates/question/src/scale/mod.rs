@@ -18,9 +18,10 @@ use corewise_model::units::{Count, Share};
 use crate::capacity::doubts::of_side;
 use crate::capacity::found::Found;
 use crate::doubts::one_of_each_code;
+use crate::driver::replicate::seconds;
 use crate::driver::replicate::trials_of;
 use crate::driver::{Driver, Focus};
-use crate::paired::Paired;
+use crate::paired::{CapacityRatio, Paired};
 use crate::{CapacityQuestion, Question, capacity, compare, probe};
 
 /// A speedup gets a doubt if the high end of its interval is over this multiple of the low end.
@@ -58,7 +59,7 @@ impl Question for ScaleQuestion {
         let mut measured: Vec<Vec<Measured>> =
             slos.iter().map(|slo| tried().map(|it| (it, Found::of(&all, it, slo, &self.search))).collect()).collect();
         measured.retain(|sizes| sizes.iter().any(|(_, found)| found.model.is_some()));
-        let objectives: Vec<_> = measured.iter().filter_map(|sizes| self.curve(sizes, &all)).collect();
+        let (objectives, wide): (Vec<_>, Vec<_>) = measured.iter().filter_map(|sizes| self.curve(sizes, &all)).unzip();
         // It is no error that a small deployment meets no SLO, so long as a larger one does.
         let has_no_capacity = objectives.iter().all(|curve| curve.points.iter().all(|point| point.capacity.is_none()));
         let last_error =
@@ -66,12 +67,7 @@ impl Question for ScaleQuestion {
         let error = probe::lab_error(history).or_else(|| history.iter().find_map(probe::unusable));
         let error = error.or_else(|| has_no_capacity.then(last_error));
         let mut doubts = doubts(measured.iter().flatten().map(|(it, found)| (*it, found)), &all);
-        let points = objectives.iter().flat_map(|curve| curve.points.iter().skip(1));
-        let wide = |point: &ScalePoint| {
-            let speedup = point.speedup.filter(|it| it.high.is_some_and(|high| high > MAX_SPEEDUP_SPREAD * it.low))?;
-            compare::doubts::wide(speedup, speedup.estimate?, total_time(history).as_secs_f64())
-        };
-        doubts.extend(points.filter_map(wide).next());
+        doubts.extend(wide.into_iter().flatten().next());
         let details = objectives.first().map(|first| first.points.clone()).map(|points| {
             ResultDetails::Scale(Box::new(ScaleResult {
                 steady: points.iter().filter_map(|point| steady(point, history)).collect(),
@@ -91,38 +87,37 @@ impl Question for ScaleQuestion {
 }
 
 impl ScaleQuestion {
-    fn curve(&self, measured: &[Measured], history: &[&Trial]) -> Option<ScalingCurve> {
+    /// The curve, and a doubt if one of its speedups has a wide interval.
+    fn curve(&self, measured: &[Measured], history: &[&Trial]) -> Option<(ScalingCurve, Option<Doubt>)> {
         let sizes: Vec<_> = measured.chunk_by(|_, (next, _)| is_further_die(next)).collect();
         let mut points: Vec<_> = sizes.iter().map(|dies| self.point(dies, history)).collect();
         let ((base, base_found), base_capacity, base_size) = (measured.first()?, points[0].capacity, points[0].size);
+        let mut wide = None;
         for (point, dies) in
             points.iter_mut().zip(&sizes).filter(|(point, _)| point.capacity.and(base_capacity).is_some())
         {
-            let ideal = point.size / base_size;
+            let (ideal, mut model_error) = (point.size / base_size, 0.0);
             point.speedup = match (dies, sizes[0]) {
                 _ if ideal == 1.0 => Some(Interval::exactly(1.0)),
                 ([(deployment, found)], [_]) => {
                     let ratio;
-                    (ratio, point.capacity) =
+                    CapacityRatio { ratio, model_error, capacity: point.capacity } =
                         Paired::new(history, [base, deployment]).capacity([base_found, found], &self.search);
                     Some(ratio).filter(|ratio| ratio.low > 0.0 || ratio.estimate.is_some())
                 }
                 _ => point.capacity?.interval.ratio_to(base_capacity?.interval),
             };
             point.efficiency = point.speedup.map(|speedup| speedup.map(|speedup| speedup / ideal));
+            let speedup = point.speedup.filter(|it| it.high.is_some_and(|high| high > MAX_SPEEDUP_SPREAD * it.low));
+            wide = wide.or_else(|| compare::doubts::wide(speedup?, model_error, speedup?.estimate?, seconds(history)));
         }
         let plans: Vec<_> = sizes.iter().map(|dies| plan(dies[0].0, history)).collect();
         // A core that the generator shares is not a whole core, so such points stay out of the fit.
         let whole = points.iter().zip(&plans).filter(|(_, plan)| plan.is_none_or(|plan| plan.shared.is_empty()));
         let fit = usl::of_points(whole.map(|(point, _)| point));
         let bend = knee::find(&points, &plans);
-        Some(ScalingCurve {
-            slo: base_found.evidence.slo.clone(),
-            points,
-            fit_withheld: fit.clone().err(),
-            fit: fit.ok(),
-            bend,
-        })
+        let (slo, fit_withheld) = (base_found.evidence.slo.clone(), fit.clone().err());
+        Some((ScalingCurve { slo, points, fit_withheld, fit: fit.ok(), bend }, wide))
     }
 
     /// `all` has one deployment of this size, or several dies.

@@ -9,7 +9,7 @@ use corewise_model::results::tune::{
     EffectMetric, MeasuredDeployment, Policy, PolicyMix, RelativeCapacity, SettingEffect, SkippedDeployment, TuneCase,
     TuneResult,
 };
-use corewise_model::results::{CommandResult, ErrorCode, Interval, ResultDetails};
+use corewise_model::results::{CommandResult, Interval, ResultDetails};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialOutcome, TunePhase, total_time};
 use corewise_model::units::Share;
@@ -17,10 +17,11 @@ use corewise_model::units::Share;
 use super::progress::CaseProgress;
 use super::question::TuneQuestion;
 use super::space::{Case, Combination, Knob};
-use crate::capacity::found::Found;
+use crate::capacity::found::{Found, unmet_error};
 use crate::doubts::one_of_each_code;
-use crate::paired::Paired;
-use crate::{compare, probe};
+use crate::driver::replicate::trials_of;
+use crate::paired::{CapacityRatio, Paired};
+use crate::{Question, compare, probe};
 
 /// The class of the requests that an application serves, in the workloads that corewise generates.
 const DYNAMIC_CLASS: &str = "dynamic";
@@ -29,7 +30,7 @@ const MAX_CAPPED_SHARE: Share = Share(0.25);
 /// The names of the baseline and the challenger. Any other deployments are only for information, and raise no doubts.
 const NAMES: [&str; 2] = ["the baseline", "the search's choice"];
 
-pub(super) fn build(question: &TuneQuestion, history: &[Trial]) -> CommandResult {
+pub(super) fn build<'a>(question: &'a TuneQuestion, history: &'a [Trial]) -> CommandResult {
     let (cases, slo) =
         (question.progress(history), question.search.resolve(history).and_then(|slos| slos.into_iter().next()));
     let usable = (0..cases.len()).filter(|&index| cases[index].is_usable(&cases[index].case.baseline));
@@ -56,16 +57,14 @@ pub(super) fn build(question: &TuneQuestion, history: &[Trial]) -> CommandResult
     });
     let is_unmet = |found: &TuneCase| found.others.iter().chain([&found.best]).all(|one| one.capacity.is_none());
     let error = match &found {
-        None => Some(ErrorCode::Interrupted.with_message("too few pairs have been measured")),
-        Some(TuneResult { slo, .. }) => decisions.iter().all(is_unmet).then(|| {
-            let of_best = |(state, decision): (&&CaseProgress, &TuneCase)| {
-                Found::of(&state.trials(TunePhase::Confirm), &decision.best.deployment, slo, &state.search).error()
+        None => Some(compare::too_few_rounds(question.next(history).is_empty())),
+        Some(TuneResult { slo, .. }) if decisions.iter().all(is_unmet) => {
+            let of_best = |(state, decision): (&&CaseProgress<'a>, &TuneCase)| {
+                Found::of(&state.trials(TunePhase::Confirm), &decision.best.deployment, slo, &state.search)
             };
-            let unproven =
-                states.iter().zip(&decisions).filter_map(of_best).find(|it| it.code != ErrorCode::NoLoadMeetsSlo);
-            let message = format!("no load meets {slo}, even on the best deployment found");
-            unproven.unwrap_or_else(|| ErrorCode::NoLoadMeetsSlo.with_message(message))
-        }),
+            unmet_error(&Vec::from_iter(states.iter().zip(&decisions).map(of_best)), "on the best deployment found")
+        }
+        Some(_) => None,
     };
     CommandResult::new(found.map(|found| ResultDetails::Tune(Box::new(found))), one_of_each_code(doubts), error)
 }
@@ -90,7 +89,7 @@ fn ratio(state: &CaseProgress, phase: TunePhase, both: [&Deployment; 2], slo: &S
         if both[0] == both[1] {
             Interval::exactly(1.0)
         } else {
-            Paired::new(&trials, both).capacity([&base, &other], &state.search).0
+            Paired::new(&trials, both).capacity([&base, &other], &state.search).ratio
         }
     };
     base.model.and(other.model).map(|_| measured())
@@ -118,28 +117,29 @@ fn decision(
         let deployment = case.deployment(combo);
         let (found, paired) =
             (Found::of(&trials, &deployment, slo, &state.search), Paired::new(&trials, [&case.baseline, &deployment]));
-        let (ratio, capacity) = paired.capacity([&base, &found], &state.search);
+        let CapacityRatio { ratio, model_error, capacity } = paired.capacity([&base, &found], &state.search);
         (paired.rounds() > 0).then(|| {
             (
                 MeasuredDeployment { settings: case.settings(combo), deployment, capacity, ratio },
-                (found, paired.rounds()),
+                (found, paired.rounds(), model_error),
             )
         })
     };
     let (mut others, found): (Vec<_>, Vec<_>) = rivals.iter().filter_map(measure).unzip();
     let challenger =
         rivals.first().filter(|combo| others.first().is_some_and(|it| it.deployment == case.deployment(combo)));
-    let has_crashed = |of: &Deployment| {
-        trials.iter().any(|it| it.spec.deployment == *of && matches!(it.outcome, TrialOutcome::Crashed(_)))
+    let fault = |other: &MeasuredDeployment| {
+        compare::broken::find(&[&case.baseline, &other.deployment].map(|it| trials_of(&trials, it)), slo)
     };
-    let winner = challenger
-        .filter(|_| others[0].ratio.low > 1.0 && (!has_crashed(&others[0].deployment) || has_crashed(&case.baseline)));
+    let fault = others.first().filter(|other| other.ratio.low > 1.0).map(fault);
+    let winner = challenger.filter(|_| matches!(fault, Some(None)));
+    let broken = fault.flatten().map(|fault| Doubt::choice_broken(&others[0].deployment, &fault.reason));
     let best = if winner.is_some() { others.remove(0) } else { baseline.clone() };
 
     let values: Vec<_> = case.values.iter().map(|(key, value)| format!("{key}={value}")).collect();
     let name =
         |role: &str| if values.is_empty() { role.to_owned() } else { format!("{role} with {}", values.join(", ")) };
-    let named = NAMES.map(name).into_iter().zip([&base].into_iter().chain(found.iter().map(|(found, _)| found)));
+    let named = NAMES.map(name).into_iter().zip([&base].into_iter().chain(found.iter().map(|(found, ..)| found)));
     let tried: BTreeSet<_> =
         search.attempted.iter().chain(&rivals).cloned().chain(case.locate(&case.baseline_settings())).collect();
     let at_range_end = winner.and_then(|winner| at_range_end(case, winner));
@@ -147,10 +147,13 @@ fn decision(
         .as_ref()
         .and_then(|key| Some(Doubt::best_at_range_end(key, best.settings.get(key)?.parse().ok()?)));
     let capped = (search.capped > MAX_CAPPED_SHARE).then(|| Doubt::screened_at_generator_limit(search.capped));
-    let unconfirmed = others.first().filter(|_| winner.is_none());
-    let wide = unconfirmed.and_then(|other| compare::doubts::wide(other.ratio, 1.0, total_time(history).as_secs_f64()));
+    let (unconfirmed, seconds) = (others.first().zip(found.first()), total_time(history).as_secs_f64());
+    let wide = unconfirmed
+        .filter(|_| winner.is_none())
+        .and_then(|(other, &(.., model_error))| compare::doubts::wide(other.ratio, model_error, 1.0, seconds));
     let own = compare::doubts::of_each(&Vec::from_iter(named), &trials);
-    let doubts = untried(case, &tried).into_iter().chain(at_end).chain(own).chain(capped).chain(wide).collect();
+    let doubts =
+        untried(case, &tried).into_iter().chain(at_end).chain(broken).chain(own).chain(capped).chain(wide).collect();
     let decision = TuneCase {
         case: case.values.clone(),
         ratio: best.ratio,
@@ -158,7 +161,7 @@ fn decision(
         best,
         baseline,
         others,
-        pairs: found.first().map_or(0, |(_, rounds)| *rounds),
+        pairs: found.first().map_or(0, |(_, rounds, _)| *rounds),
         ranking: search.ranking(),
         candidates: case.size(),
         tried: tried.len(),

@@ -142,12 +142,7 @@ impl Machine {
         };
         let measured = Measurement {
             duration: SECOND,
-            classes: vec![ClassTally {
-                name: String::new(),
-                derived: false,
-                lag_corrected: observed.clone(),
-                observed,
-            }],
+            classes: vec![ClassTally::new("", observed)],
             completed: self.rate,
             connections_opened: self.rate,
             tiers: vec![TierCpuUsage {

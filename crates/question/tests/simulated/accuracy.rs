@@ -67,7 +67,7 @@ const STALLING_GENERATOR: Generator = Generator {
 };
 
 #[rustfmt::skip]
-const KINDS: [Kind; 28] = [
+const KINDS: [Kind; 29] = [
     SLOW,
     Kind { name: "30/s, constant", server: Server { service: Service::Exponential(0.0), ..SLOW.server }, truth: 24.9, ..SLOW },
     Kind { name: "30/s, mixed costs", server: MIX, truth: 20.9, ..SLOW },
@@ -79,6 +79,7 @@ const KINDS: [Kind; 28] = [
     FAST,
     Kind { name: "2,000/s, p99", slo: "p99<20ms", truth: 1769.7, half_width: 0.04, ..FAST },
     Kind { name: "2,000/s, several event loops", generator: Generator { is_split: true, ..Generator::PERFECT }, half_width: 0.05, ..FAST },
+    Kind { name: "several event loops, short trials", generator: Generator { is_split: true, ..Generator::PERFECT }, server: Server::exponential(1000.0), slo: "mean<20ms", budget: 12.0, truth: 950.0, half_width: 0.1, ..FAST },
     Kind { name: "2,000/s, a stalling generator", generator: STALLING_GENERATOR, half_width: 0.08, ..FAST },
     Kind { name: "uniform arrivals", generator: Generator { is_uniform: true, ..Generator::PERFECT }, server: Server::exponential(300.0), slo: "mean<15ms", truth: 265.0, half_width: 0.1, ..FAST },
     Kind { name: "a limit that overloaded trials meet", server: Server::exponential(1000.0), slo: "mean<1s", truth: 999.0, half_width: 0.05, ..FAST },

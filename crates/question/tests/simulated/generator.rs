@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 use std::time::Duration;
 
 use corewise_model::failure::{Failure, FailureCause};
@@ -157,7 +158,7 @@ impl<'a> Sending<'a> {
             }
             let speed = speed.at(offset + self.side.queue.now);
             match (self.side.queue.advance(until, speed), next) {
-                (Some(request), _) => self.receive(request, measured_from),
+                (Some(request), _) => self.receive(request, measured_from..end),
                 (None, Some(next)) => self.send(next, (begin, measured_from), speed),
                 (None, None) if load == Load::OneOfEach && self.side.queue.len() == 0 => break,
                 (None, None) if is_open.is_none() => {}
@@ -208,8 +209,8 @@ impl<'a> Sending<'a> {
             .min(SLICES - 1)
     }
 
-    fn receive(&mut self, request: Request, measured_from: f64) {
-        let now = self.side.queue.now;
+    fn receive(&mut self, request: Request, interval: Range<f64>) {
+        let (now, measured_from) = (self.side.queue.now, interval.start);
         self.flow.depart(time(now));
         let (latency, think) = (now - request.scheduled, self.side.generator.think);
         match self.spec.load {
@@ -220,7 +221,8 @@ impl<'a> Sending<'a> {
             Load::Connections(_) => self.side.due.push(Reverse(now.to_bits())),
             _ => {}
         }
-        self.completed += u64::from(now >= measured_from && !request.fails && latency < TIMEOUT);
+        let is_in_time = now >= measured_from && (now < interval.end || !matches!(self.spec.load, Load::Rate(_)));
+        self.completed += u64::from(is_in_time && !request.fails && latency < TIMEOUT);
         let Some(found) = request.found else { return };
         let outcome = |latency: f64| match latency {
             _ if request.fails => RequestOutcome::Failed,
@@ -240,7 +242,8 @@ impl<'a> Sending<'a> {
         let length = self.spec.duration.as_secs_f64() + if self.spec.load.is_paced() { 0.0 } else { self.drained };
         let observed = Tally::sum(self.slices.iter().map(|slice| &slice.classes[0]));
         let busy = Share((observed.scheduled() as f64 / length / generator.limit).min(1.0));
-        let work = (self.side.queue.work - self.work_before) * self.spec.duration.as_secs_f64() / self.sent;
+        let work = (self.side.queue.work - self.work_before) * self.spec.duration.as_secs_f64() / self.sent
+            * (self.completed as f64 / observed.ok.count().max(1) as f64).min(1.0);
         let (host, cpu) = ("simulated".to_owned(), Reading::Value(Share::of(work / server.cores as f64, length)));
         let (name, example) = (if server.dynamic > 0.0 { "dynamic" } else { "page" }.to_owned(), "GET /".to_owned());
         let failure = Failure {
@@ -250,6 +253,7 @@ impl<'a> Sending<'a> {
             count: observed.failed,
             example,
         };
+        let size = 1 << server.response_bytes.ilog2();
         let (cpus, cpu_wait, started_late) =
             ([server.cores].into_iter().collect(), Reading::Value(Share(0.0)), Span::default());
         Measurement {
@@ -257,12 +261,12 @@ impl<'a> Sending<'a> {
             slices: self.slices,
             completed: self.completed,
             bytes: self.completed * server.response_bytes,
-            sizes: [(1 << server.response_bytes.ilog2(), observed.ok.clone())].into(),
+            sizes: [(size, observed.ok.clone())].into(),
             statuses: [(200, observed.ok.count()), (500, observed.failed)].into_iter().filter(|it| it.1 > 0).collect(),
             faults: (observed.failed > 0).then_some((FailureCause::Status, observed.failed)).into_iter().collect(),
             failures: Vec::from_iter((observed.failed > 0).then_some(failure)),
             held_back: self.was_throttled.then_some((SendBlocker::MaxRate, 1)).into_iter().collect(),
-            classes: vec![ClassTally { name, derived: false, observed, lag_corrected: self.lag_corrected }],
+            classes: vec![ClassTally { lag_corrected: self.lag_corrected, ..ClassTally::new(name, observed) }],
             tiers: vec![TierCpuUsage {
                 name: "web".to_owned(),
                 host: host.clone(),

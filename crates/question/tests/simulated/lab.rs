@@ -172,12 +172,7 @@ pub fn failed_with(fault: FailureCause) -> TrialOutcome {
     let observed = Tally { failed: 1, ..Tally::COARSE };
     TrialOutcome::Measured(Box::new(Measurement {
         duration: Span::from_millis(1),
-        classes: vec![ClassTally {
-            name: "page".to_owned(),
-            derived: false,
-            lag_corrected: observed.clone(),
-            observed,
-        }],
+        classes: vec![ClassTally::new("page", observed)],
         faults: [(fault, 1)].into(),
         ..Measurement::default()
     }))

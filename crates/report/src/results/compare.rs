@@ -156,7 +156,7 @@ fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>
 fn ratio_cell(result: &CompareResult, ratio: Interval) -> String {
     let Interval { low, high, .. } = ratio;
     let says_nothing = 0.0 < low && low < 1.0 && high.is_some_and(|high| high > f64::max(1.0, MAX_BOUNDS_FACTOR * low));
-    if says_nothing && result.pairs.is_some() { "too few pairs".to_owned() } else { interval::ratio(ratio) }
+    if says_nothing && result.pairs.is_some() { "too few rounds".to_owned() } else { interval::ratio(ratio) }
 }
 
 /// A percentile with too few samples for a ratio has a row only if the SLO names it.

@@ -90,13 +90,13 @@ fn summary(result: &TuneResult, decision: &TuneCase) -> Summary {
         facts.push(("Also measured", format!("{}: {}", changes(decision, one), interval::ratio(one.ratio))));
     }
     facts.extend(dynamic_share(result, decision).map(|share| ("Dynamic", format!("{share} of the requests"))));
-    let (tried, all, pairs) =
-        (decision.tried, plural(decision.candidates, "deployment"), plural(decision.pairs, "pair"));
+    let (tried, all, rounds) =
+        (decision.tried, plural(decision.candidates, "deployment"), plural(decision.pairs, "round"));
     if !decision.effects.is_empty() && decision.effects.iter().all(|effect| effect.ratio.is_none()) {
         facts.push(("Effects", "not measured; measuring each setting's effect needs a larger --budget".to_owned()));
     }
     facts.push(("SLO", clauses(&result.slo)));
-    facts.push(("Search", format!("{tried} of {all} tried, then {pairs} to confirm")));
+    facts.push(("Search", format!("{tried} of {all} tried, then {rounds} to confirm")));
     Summary {
         aside: bounds.map(confidence),
         explanation: Vec::from_iter(explanation),

@@ -29,12 +29,7 @@ pub fn trial(purpose: TrialPurpose, rate: f64, seconds: f64, classes: &[&str]) -
     let seed = rate as u64;
     let mut random = rand_pcg::Pcg64::seed_from_u64(seed);
     let mut draw = |rate: f64| -(1.0 - random.random::<f64>()).ln() / rate;
-    let class = |name: &&str| ClassTally {
-        name: name.to_string(),
-        derived: false,
-        observed: Tally::FINE,
-        lag_corrected: Tally::FINE,
-    };
+    let class = |name: &&str| ClassTally::new(*name, Tally::FINE);
     let mut measured = Measurement {
         duration: Span::from_secs(seconds),
         classes: classes.iter().map(class).collect(),
