@@ -87,3 +87,13 @@ pub fn tightest_limit(slos: &[Slo]) -> Option<Duration> {
     });
     limits.min()
 }
+
+/// The highest mean latency that the SLOs allow, in seconds, if latencies are exponential as in a busy queue.
+pub fn allowed_mean(slos: &[Slo]) -> Option<f64> {
+    let means = slos.iter().flat_map(|slo| &slo.clauses).filter_map(|clause| match clause.condition {
+        SloCondition::Latency(Statistic::Mean, limit) => Some(limit.as_secs_f64()),
+        SloCondition::Latency(Statistic::Percentile(share), limit) => Some(limit.as_secs_f64() / -(-share.0).ln_1p()),
+        SloCondition::Errors(_) => None,
+    });
+    means.reduce(f64::min)
+}

@@ -21,6 +21,18 @@ impl MeanEstimate {
     }
 }
 
+/// The values, each moved to within 2.5 median absolute deviations of their median.
+pub fn winsorised(values: &[f64]) -> Vec<f64> {
+    let Some(centre) = median(values.to_vec()) else { return Vec::new() };
+    let reach = 2.5 * median(values.iter().map(|value| (value - centre).abs()).collect()).unwrap_or_default();
+    values.iter().map(|value| value.max(centre - reach).min(centre + reach)).collect()
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
+}
+
 fn average<'a>(values: impl ExactSizeIterator<Item = &'a f64>) -> f64 {
     let count = values.len() as f64;
     values.sum::<f64>() / count
@@ -45,6 +57,11 @@ pub fn student_t(freedom: usize) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_outliers_are_moved() {
+        assert_eq!(winsorised(&[1.0, 90.0, 2.0, 3.0, 4.0]), [1.0, 5.5, 2.0, 3.0, 4.0]);
+    }
 
     #[test]
     fn the_factors_are_those_of_the_tables() {

@@ -1,10 +1,8 @@
 //! Capacities and ratios of real applications, at the default budgets.
 
-use std::process::{Command, Stdio};
-
 use serde_json::Value;
 
-use crate::harness::{BenchResult, COREWISE, Harness, half_width, median, met_or_missed, number, runs};
+use crate::harness::{BenchResult, Harness, half_width, interval, met_or_missed, number, print_half_width, runs};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 
@@ -32,19 +30,31 @@ async def main():
 asyncio.run(main())
 ";
 
-/// The result and the exit code of a command that has the whole machine.
-fn corewise(harness: &Harness, arguments: &[&str]) -> BenchResult<(Value, Option<i32>)> {
-    let mut command = Command::new(COREWISE);
-    let output =
-        command.args(arguments).arg("--json").current_dir(harness.folder.path()).stderr(Stdio::null()).output()?;
-    Ok((serde_json::from_slice(&output.stdout)?, output.status.code()))
+/// A server that groups, sorts and formats a list, on the JDK's own HTTP server.
+const JAVA: &str = r#"
+import java.util.*;
+import java.util.stream.*;
+public class Server {
+    record Item(int id, String name, double price) {}
+    public static void main(String[] arguments) throws Exception {
+        var items = IntStream.range(0, 200).mapToObj(id -> new Item(id, "item " + id, id * 7919 % 1000 / 10.0)).toList();
+        System.setProperty("sun.net.httpserver.nodelay", "true");
+        var address = new java.net.InetSocketAddress("127.0.0.1", Integer.parseInt(arguments[0]));
+        var server = com.sun.net.httpserver.HttpServer.create(address, 1024);
+        server.createContext("/", exchange -> {
+            var page = items.stream().sorted(Comparator.comparing(Item::price))
+                .map(item -> String.format("%d %s %.2f", item.id(), item.name().replaceAll("(\\w+) (\\w+)", "$2 $1"), item.price()))
+                .collect(Collectors.joining("\n")).getBytes();
+            exchange.sendResponseHeaders(200, page.length);
+            exchange.getResponseBody().write(page);
+            exchange.close();
+        });
+        server.setExecutor(java.util.concurrent.Executors.newFixedThreadPool(4));
+        server.start();
+    }
 }
-
-fn text(json: &Value, path: &str) -> String {
-    let [estimate, low, high] =
-        ["estimate", "low", "high"].map(|key| number(json, &format!("{path}/{key}")).unwrap_or(f64::NAN));
-    format!("{estimate:.3} ({low:.3}-{high:.3})")
-}
+"#;
+const SCRIPTS: [(&str, &str, &str); 2] = [("node", "server.js", NODE), ("python3", "server.py", PYTHON)];
 
 pub fn django(harness: &Harness) -> BenchResult<()> {
     journey(harness, "django", "p95<300ms")
@@ -59,54 +69,111 @@ fn journey(harness: &Harness, example: &str, slo: &str) -> BenchResult<()> {
     let stack = format!("{EXAMPLES}/{example}");
     let (mut widths, mut last) = (Vec::new(), Value::Null);
     for run in 1..=runs()? {
-        (last, _) = corewise(harness, &["capacity", "--stack", &stack, "--slo", slo])?;
+        (last, _) = harness.corewise_unpinned(&["capacity", "--stack", &stack, "--slo", slo])?;
         println!(
-            "run {run:>2}: {} users, measured for {} of {}",
-            text(&last, "/capacity"),
+            "run {run:>2}: {} users, speed wandered by {}, measured for {} of {}",
+            interval(&last, "/capacity"),
+            last["speed"]["wander"],
             last["measured"],
             last["took"]
         );
         widths.push(half_width(&last, "/capacity"));
     }
-    let width = median(widths);
-    println!("median half-width {:.1}%, target 20%: {}", 100.0 * width, met_or_missed(width <= 0.2));
+    print_half_width("capacity", widths, 0.2);
     for (users, expected) in
         [(number(&last, "/capacity/low")?.floor(), 0), ((1.3 * number(&last, "/capacity/high")?).ceil(), 1)]
     {
-        let (_, code) =
-            corewise(harness, &["load", "--stack", &stack, "--slo", slo, "--users", &users.to_string(), "-d", "3m"])?;
+        let (held, code) = harness.corewise_unpinned(&[
+            "load",
+            "--stack",
+            &stack,
+            "--slo",
+            slo,
+            "--users",
+            &users.to_string(),
+            "-d",
+            "3m",
+        ])?;
         println!(
-            "{users} users for 3 minutes: exit code {code:?}, target {expected}: {}",
+            "{users} users for 3 minutes: p95 {} ms, exit code {code:?}, target {expected}: {}",
+            held["latency_ms"]["p95"],
             met_or_missed(code == Some(expected))
         );
     }
     Ok(())
 }
 
-/// A gate of 5% on no change, and on 12% more work in the handler, which is about 10% less throughput.
+/// A cold JVM against one that has had a long warm-up, just after it.
+pub fn jvm(harness: &Harness) -> BenchResult<()> {
+    std::fs::write(harness.folder.path().join("Server.java"), JAVA)?;
+    let search = ["capacity", "--command", "java Server.java {{port}}", "--slo", "p99<50ms", "--budget", "90s"];
+    for _ in 0..runs()? {
+        let (cold, _) = harness.corewise_unpinned(&search)?;
+        let (warm, _) = harness.corewise_unpinned(&[&search[..], &["--warmup", "40s"]].concat())?;
+        let ratio = number(&cold, "/capacity/estimate")? / number(&warm, "/capacity/estimate")?;
+        println!(
+            "cold {} after a warm-up of {} s, warm {}: {ratio:.2}x, target 10%: {}",
+            interval(&cold, "/capacity"),
+            cold["warm_up_seconds"],
+            interval(&warm, "/capacity"),
+            met_or_missed((ratio - 1.0).abs() <= 0.1)
+        );
+    }
+    Ok(())
+}
+
+/// The arguments of `compare` for one of the [`SCRIPTS`], whose new version does its work so many `times` where the old does 50.
+fn versions(harness: &Harness, (program, file, source): (&str, &str, &str), times: u32) -> BenchResult<[String; 2]> {
+    std::fs::write(harness.folder.path().join(file), source)?;
+    Ok([("old", 50), ("new", times)]
+        .map(|(name, times)| format!("{name}=command:{program} {file} {{{{port}}}} {times}")))
+}
+
+/// The half-widths of the ratios of capacity and of throughput, and the exit code.
+fn compare(harness: &Harness, [old, new]: &[String; 2], flags: &[&str]) -> BenchResult<([f64; 2], Option<i32>)> {
+    let (json, code) = harness.corewise_unpinned(&[&["compare", old, new], flags].concat())?;
+    let paths = ["/candidates/0/ratio", "/candidates/0/throughput_ratio"];
+    let [capacity, throughput] = paths.map(|path| interval(&json, path));
+    println!("{new}: capacity {capacity}, throughput {throughput}, {} starts, exit code {code:?}", json["starts"]);
+    Ok((paths.map(|path| half_width(&json, path)), code))
+}
+
+/// Each server against itself.
+pub fn ratios(harness: &Harness) -> BenchResult<()> {
+    let php = ["old=stack:nginx-php", "new=stack:nginx-php"].map(str::to_owned);
+    for both in [versions(harness, SCRIPTS[0], 50)?, versions(harness, SCRIPTS[1], 50)?, php] {
+        let each = (0..runs()?).map(|_| Ok(compare(harness, &both, &[])?.0)).collect::<BenchResult<Vec<_>>>()?;
+        print_half_width("capacity", each.iter().map(|widths| widths[0]).collect(), 0.03);
+        print_half_width("throughput", each.iter().map(|widths| widths[1]).collect(), 0.015);
+    }
+    Ok(())
+}
+
+/// A gate of 5% on no change, and on 12% more work in the handler, which is about 10% less throughput. The runs alternate
+/// between the scripts.
 pub fn gate(harness: &Harness) -> BenchResult<()> {
-    for (program, file, source) in [("node", "server.js", NODE), ("python3", "server.py", PYTHON)] {
-        std::fs::write(harness.folder.path().join(file), source)?;
-        for (times, expected) in [(50, 0), (56, 1)] {
-            let [old, new] = [("old", 50), ("new", times)]
-                .map(|(name, times)| format!("{name}=command:{program} {file} {{{{port}}}} {times}"));
-            let mut right = 0;
-            for _ in 0..runs()? {
-                let (json, code) = corewise(harness, &["compare", &old, &new, "--max-regression", "5%"])?;
-                let [capacity, throughput] =
-                    ["ratio", "throughput_ratio"].map(|key| text(&json, &format!("/candidates/0/{key}")));
-                println!(
-                    "{program}, 50 against {times}: capacity {capacity}, throughput {throughput}, {} starts, exit code {code:?}",
-                    json["starts"]
-                );
-                right += u64::from(code == Some(expected));
-            }
-            println!(
-                "exit code {expected} in {right} of {} runs, target 90%: {}",
-                runs()?,
-                met_or_missed(10 * right >= 9 * runs()?)
-            );
+    for (times, expected) in [(50, 0), (56, 1)] {
+        let mut right = 0;
+        for script in SCRIPTS.into_iter().cycle().take(runs()? as usize) {
+            let (_, code) = compare(harness, &versions(harness, script, times)?, &["--max-regression", "5%"])?;
+            right += u64::from(code == Some(expected));
         }
+        let runs = runs()?;
+        println!(
+            "exit code {expected} in {right} of {runs} runs, target 90%: {}",
+            met_or_missed(10 * right >= 9 * runs)
+        );
+    }
+    Ok(())
+}
+
+/// Whether a search from the stock preset finds a deployment that it can confirm to be better.
+pub fn tune(harness: &Harness) -> BenchResult<()> {
+    for _ in 0..runs()?.min(3) {
+        let (json, _) =
+            harness.corewise_unpinned(&["tune", "--stack", "nginx-php", "--workload", "support", "--budget", "5m"])?;
+        let is_confirmed = number(&json, "/ratio/low")? > 1.0;
+        println!("{} with {}: {}", interval(&json, "/ratio"), json["best"]["settings"], met_or_missed(is_confirmed));
     }
     Ok(())
 }

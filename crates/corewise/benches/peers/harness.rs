@@ -99,6 +99,14 @@ impl Harness {
         let usage = self.run_measured(&format!("{} {arguments} {apart} --json", shell_words::quote(COREWISE)))?;
         Ok((serde_json::from_str(&usage.output)?, usage))
     }
+
+    /// The result and the exit code of a command that has the whole machine.
+    pub fn corewise_unpinned(&self, arguments: &[&str]) -> BenchResult<(Value, Option<i32>)> {
+        let mut command = Command::new(COREWISE);
+        let output =
+            command.args(arguments).arg("--json").current_dir(self.folder.path()).stderr(Stdio::null()).output()?;
+        Ok((serde_json::from_slice(&output.stdout)?, output.status.code()))
+    }
 }
 
 /// A process's peak, and how much of what it holds is other processes' share of common pages, in MiB.
@@ -119,6 +127,24 @@ pub fn half_width(json: &Value, path: &str) -> f64 {
     let at = |key| number(json, &format!("{path}/{key}")).ok();
     let width = || Some((at("high")? - at("low")?) / 2.0 / at("estimate")?);
     width().unwrap_or(f64::INFINITY)
+}
+
+/// The interval at a path, as text.
+pub fn interval(json: &Value, path: &str) -> String {
+    let [estimate, low, high] =
+        ["estimate", "low", "high"].map(|key| number(json, &format!("{path}/{key}")).unwrap_or(f64::NAN));
+    format!("{estimate:.3} ({low:.3}-{high:.3})")
+}
+
+/// Prints the median of some half-widths against its target.
+pub fn print_half_width(what: &str, widths: Vec<f64>, target: f64) {
+    let width = median(widths);
+    println!(
+        "{what}: median half-width {:.1}%, target {}%: {}",
+        100.0 * width,
+        100.0 * target,
+        met_or_missed(width <= target)
+    );
 }
 
 /// How often a search is repeated: `$RUNS` times, or ten.

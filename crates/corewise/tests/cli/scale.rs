@@ -1,18 +1,20 @@
-//! `corewise scale` from end to end. Its accuracy is tested in the simulated lab and the benchmarks.
+//! `corewise scale` from end to end. How often it is right is for the simulated lab to say.
 
 use corewise_model::trial::Trial;
 
-use crate::support::TestDir;
+use crate::support::{TestDir, example_command};
 
 #[test]
 #[ignore = "needs the whole machine"]
 fn each_core_count_gets_a_capacity_a_speedup_and_its_pictures() {
     let dir = TestDir::exclusive();
-    let ran = dir.json("scale --cores 2,1 --generator-cpus 1 --budget 8s --slo 'p90<100ms' --out run").exits(0);
+    let server = example_command("known_server", "{{cores}}000");
+    let ran =
+        dir.json(&format!("scale {server} --cores 2,1 --generator-cpus 1 --budget 10s --slo 'p90<100ms' --out run"));
+    let ran = ran.exits(0);
     ran.has("points.0.cores", 1).has("points.0.speedup.estimate", 1.0).has("points.1.cores", 2);
-    // The built-in server handles thousands of requests a second on any core.
-    let [one, two] = [0, 1].map(|point| ran.number(&format!("points.{point}.capacity.low")));
-    assert!(one.min(two) > 500.0 && (0.4..5.0).contains(&(two / one)), "{}", ran.out);
+    // Each carries its rate less ln(10) / 0.1.
+    ran.within("points.0.capacity.estimate", 750.0..1150.0).within("points.1.speedup.estimate", 1.65..2.45);
     ran.has("steady.1.cores", 2);
     assert!(ran.get("objectives.0.fit").is_null());
     let trials = dir.trials("run");

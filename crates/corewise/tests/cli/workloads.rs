@@ -87,6 +87,15 @@ fn a_visit_carries_its_token_and_cookie_and_the_run_folder_keeps_no_credential()
 }
 
 #[test]
+fn a_search_takes_new_users_to_their_places_in_the_visit_or_says_that_it_had_no_time() {
+    let (dir, server) = (TestDir::shared(), KnownServer::start(behaviour::queue(|| ms(5))).unwrap());
+    dir.write("long.toml", "[[visit]]\n".to_owned() + &"[[visit.page]]\npath = '/'\nthink = '60s'\n".repeat(10));
+    let ran = dir.json(&format!("capacity {} --workload long.toml --slo 'p50<1s' --budget 2s --out run", server.url()));
+    ran.doubt("visits_too_long");
+    assert!(dir.trials("run").iter().any(|trial| trial["fast_forward"].is_string()));
+}
+
+#[test]
 fn a_run_is_not_resumed_with_another_workload() {
     let (dir, server) = (TestDir::shared(), KnownServer::start(behaviour::instant()).unwrap());
     let requests = "values.user.csv = 'users.csv'\n[[request]]\npath = '/{{user.name}}'\n";

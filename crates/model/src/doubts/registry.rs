@@ -430,12 +430,6 @@ registry! {
             cause: "One start can be a few percent luckier than another, and the ratios' intervals leave that out.",
             remedy: "Give a larger --budget if a difference that small matters.",
         };
-        /// The deployment that `tune` chose carries more, but is broken. The baseline is kept.
-        CHOICE_BROKEN: Warning = choice_broken(deployment: &Deployment, reason: &str) {
-            symptom: format!("With {deployment} the server carries more, but it {reason}."),
-            cause: "A deployment that is broken cannot win, however fast it is.",
-            remedy: "Find the fault with corewise load on that deployment, or leave its values out of --vary.",
-        };
         /// A candidate's responses have another size or status than the baseline's. Check that they are right.
         RESPONSES_DIFFER: Warning = responses_differ(candidate: &str, difference: &str) {
             symptom: format!("{candidate} {difference}."),

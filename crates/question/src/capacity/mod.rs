@@ -28,7 +28,8 @@ use crate::{CapacityQuestion, Question, probe};
 
 /// A search may end early once a load has been held for this many seconds, or this share of the budget if that is less.
 /// That meets a pause twice if it comes every five seconds.
-const HOLD: (f64, f64) = (10.0, 0.25);
+const HOLD_SECONDS: f64 = 10.0;
+const HOLD_SHARE: f64 = 0.25;
 const MAX_SPEED_POINTS: usize = 150;
 /// On a steady server, n requests fix a capacity to about this over the square root of n. That is the half-width for a
 /// percentile of exponential service times, in simulation.
@@ -94,7 +95,7 @@ pub fn next(driver: &Driver, deployment: &Deployment) -> Vec<TrialSpec> {
     let round = driver.next(std::slice::from_ref(deployment));
     let is_settled = |slo| {
         let evidence = Evidence::new(driver.history.iter().copied(), slo, driver.search.scale);
-        bounds::is_settled(&evidence, driver.search, HOLD.0.min(HOLD.1 * driver.budget))
+        bounds::is_settled(&evidence, driver.search, HOLD_SECONDS.min(HOLD_SHARE * driver.budget))
     };
     if !round.is_empty() && driver.slos.as_ref().is_some_and(|slos| slos.iter().all(is_settled)) {
         Vec::new()

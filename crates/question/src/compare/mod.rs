@@ -1,6 +1,6 @@
 //! Compares deployments with a baseline by measuring them in turns. docs/method/compare.md gives the method.
 
-pub(crate) mod broken;
+mod broken;
 pub(crate) mod doubts;
 mod gate;
 pub(crate) mod latency;

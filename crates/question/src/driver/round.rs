@@ -16,7 +16,7 @@ use super::state::{Driver, Focus};
 use super::warm_up::Warming;
 use crate::estimate::Evidence;
 use crate::probe;
-use crate::search::tightest_limit;
+use crate::search::{allowed_mean, tightest_limit};
 
 const MIN_TRIAL_SECONDS: f64 = 0.1;
 /// A crash of corewise loses one round.
@@ -30,6 +30,11 @@ const MIN_LATENCIES: f64 = 2.0;
 const WARM_UP_STEP: f64 = 0.2;
 /// The shortest and the longest turn, in seconds. Shorter turns cancel more of the machine's changes in speed.
 const TURN_SECONDS: Range<f64> = 0.025..1.0;
+/// The most of a closed loop's turn that may go to filling and draining it.
+const MAX_IDLE_SHARE: f64 = 0.01;
+/// An open load's turn lasts this many of the mean latencies that the SLO allows, so that its queue nears the steady state.
+/// With 3, a simulated capacity was 8% too high.
+const TURN_LATENCIES: f64 = 20.0;
 /// A closed loop has as many connections as the server clears within the SLO's limit, or this many seconds if that is less.
 const QUEUE_SECONDS: f64 = 0.25;
 /// Or this many, if it takes turns and its CPUs are full anyway. A shorter queue allows shorter turns.
@@ -96,6 +101,15 @@ impl<'a> Round<'a> {
         let least =
             |trials: &Vec<&Trial>| trials.iter().filter_map(|it| it.measurement()?.observed(None).ok.mean()).min();
         self.trials.iter().filter_map(least).max().unwrap_or_default().as_secs_f64()
+    }
+
+    /// The most seconds of a quick request's latency in which a deployment could have served others.
+    fn longest_delay(&self) -> f64 {
+        let delay = |(trials, throughput): (&Vec<&Trial>, &f64)| {
+            let quick = trials.iter().filter_map(|trial| trial.measurement()?.observed(None).ok.quantile(0.1)).min();
+            quick.unwrap_or_default().as_secs_f64() - 1.0 / throughput
+        };
+        self.trials.iter().zip(&self.throughput).map(delay).fold(0.0, f64::max)
     }
 
     fn limit(&self) -> Option<f64> {
@@ -189,24 +203,23 @@ impl<'a> Round<'a> {
         // The steps of a warm-up are compared, so they must be alike.
         let connections = Count(if purpose == TrialPurpose::WarmUp { least } else { wanted.clamp(least, most) } as u32);
         let connections = connections.min(self.driver.search.connection_cap.unwrap_or(connections));
-        let turn = (2.0 * f64::from(connections.0) / self.slowest()).min(TURN_SECONDS.end);
+        // The server is idle while a turn's first requests are on their way, and its last responses.
+        let for_delay = if purpose == TrialPurpose::WarmUp { 0.0 } else { self.longest_delay() / MAX_IDLE_SHARE };
+        let turn = (2.0 * f64::from(connections.0) / self.slowest()).max(for_delay).min(TURN_SECONDS.end);
         self.specs(purpose, vec![Load::Connections(connections); self.group.len()], seconds, Some(turn))
     }
 
     fn open(&self, purpose: TrialPurpose, levels: Vec<f64>, seconds: f64) -> Vec<TrialSpec> {
-        // A turn must be long enough for a queue to reach the limit. The queue of users lasts from turn to turn, but its
-        // requests are sent again unmeasured.
-        let (limit, needed) = (self.limit().unwrap_or(TURN_SECONDS.start), self.needed() / 3.0);
-        let turn = if self.driver.search.scale.unit == LoadUnit::Users {
-            2.0 * limit
-        } else {
-            (3.0 * limit).min(TURN_SECONDS.end)
+        // The queue of users lasts from turn to turn, but its requests are sent again unmeasured.
+        let turn = match (self.driver.search.scale.unit, self.driver.slos.as_deref()) {
+            (LoadUnit::Users, _) => 2.0 * self.limit().unwrap_or_default(),
+            (_, slos) => (TURN_LATENCIES * slos.and_then(allowed_mean).unwrap_or_default()).min(TURN_SECONDS.end),
         };
         // These two are for each deployment's telemetry, which needs the machine to itself.
         let is_whole =
             self.driver.focus == Focus::Scale && matches!(purpose, TrialPurpose::Confirm | TrialPurpose::Steady);
         let loads = levels.into_iter().map(|level| self.driver.search.load_at(level)).collect();
-        self.specs(purpose, loads, seconds, (!is_whole).then_some(turn.max(needed)))
+        self.specs(purpose, loads, seconds, (!is_whole).then_some(turn.max(self.needed() / 3.0)))
     }
 
     fn specs(&self, purpose: TrialPurpose, loads: Vec<Load>, seconds: f64, turn: Option<f64>) -> Vec<TrialSpec> {

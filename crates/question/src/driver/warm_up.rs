@@ -21,6 +21,7 @@ const PARTS: usize = 16;
 pub struct WarmUp {
     pub steps: usize,
     pub seconds: f64,
+    pub requests: u64,
     /// When the step that set the last record began and ended.
     pub record: (f64, f64),
     /// That record over the throughput of the first step.
@@ -40,7 +41,7 @@ impl WarmUp {
             if rate > record * (1.0 + MIN_GAIN + 2.0 / (measured.completed as f64).sqrt()) {
                 (record, found.record, found.gain) = (rate, (found.seconds, end), rate / *first.get_or_insert(rate));
             }
-            (found.steps, found.seconds) = (found.steps + 1, end);
+            (found.steps, found.seconds, found.requests) = (found.steps + 1, end, found.requests + measured.completed);
         }
         found
     }
@@ -104,7 +105,8 @@ pub fn readings(trials: &[&Trial], most: usize) -> Vec<Reading> {
         (0..trials.len()).filter(|&index| is_evidence(trials[index]) && trials[index].spec.load.is_paced()).collect();
     let readings = speed::readings(
         &Vec::from_iter(
-            open.iter().filter_map(|&index| Some((trials[index].spec.load.level()?.0, sample::levels(trials[index])))),
+            open.iter()
+                .filter_map(|&index| Some((trials[index].spec.load.level()?.0, sample::for_speed(trials[index])))),
         ),
         most,
     );

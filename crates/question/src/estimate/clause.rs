@@ -14,7 +14,8 @@ use super::sample::Sample;
 
 /// A level with fewer requests than this borrows from its neighbours, whose latencies are scaled by Little's law. They
 /// count for at most this many requests.
-const BORROW: (f64, f64) = (40.0, 4.0);
+const ENOUGH_REQUESTS: f64 = 40.0;
+const MAX_BORROWED: f64 = 4.0;
 /// The rate of departure is measured up to this multiple of the level at which most requests miss. Higher levels tell of
 /// stalls and overload, and not of the server at its capacity.
 const LEVELS_BEYOND_LIMIT: f64 = 2.0;
@@ -112,7 +113,8 @@ impl<'a> ClauseModel<'a> {
             // A crash fails requests, and says nothing of latency.
             let counts = sample.trial.measurement().is_some() || matches!(self.condition, SloCondition::Errors(_));
             // A trial with few requests of the class says little.
-            let weight = weight * if sample.trial.measurement().is_some() { (count / BORROW.0).min(1.0) } else { 1.0 };
+            let weight =
+                weight * if sample.trial.measurement().is_some() { (count / ENOUGH_REQUESTS).min(1.0) } else { 1.0 };
             residuals.extend((counts && predicted < MAX_PREDICTED).then_some(Residual {
                 load,
                 used: *used,
@@ -176,7 +178,7 @@ fn borrowed(condition: SloCondition, pooled: &[Vec<&LatencyRow>]) -> Vec<Used> {
     let counts: Vec<f64> = pooled.iter().map(|rows| rows.iter().map(|row| row.count()).sum()).collect();
     let mut seen: Vec<_> = (0..counts.len()).filter(|&level| counts[level] > 0.0).collect();
     let borrow = |level: usize| {
-        if counts[level] >= BORROW.0 || matches!(condition, SloCondition::Errors(_)) {
+        if counts[level] >= ENOUGH_REQUESTS || matches!(condition, SloCondition::Errors(_)) {
             return Used::default();
         }
         seen.sort_by_key(|other| other.abs_diff(level));
@@ -187,11 +189,11 @@ fn borrowed(condition: SloCondition, pooled: &[Vec<&LatencyRow>]) -> Vec<Used> {
                 all.0 + pooled[other].iter().map(|row| used_by(row, condition, scale, None)).sum::<f64>(),
                 all.1 + counts[other],
             );
-            if all.1 >= BORROW.0 {
+            if all.1 >= ENOUGH_REQUESTS {
                 break;
             }
         }
-        let weight = BORROW.1 * (1.0 - counts[level] / BORROW.0);
+        let weight = MAX_BORROWED * (1.0 - counts[level] / ENOUGH_REQUESTS);
         if all.1 > 0.0 { Used(weight * all.0 / all.1, weight) } else { Used::default() }
     };
     (0..counts.len()).map(borrow).collect()

@@ -5,21 +5,21 @@ use std::ops::Range;
 use corewise_model::results::Interval;
 
 use super::resample::{Resampled, half_width};
-use super::sample::Sample;
+use super::sample::{self, Sample};
 use super::{Evidence, Limit, speed};
 
 /// Even a pure queue shows some excess by chance. So the excess counts more and more as the loss of capacity that it causes
 /// goes through these multiples of the steady limit's half-width.
 const EXCESS_COUNTS: Range<f64> = 0.5..1.5;
 /// The error that comes from the width of the levels, and from each trial's beginning with an empty queue.
-const MODEL_ERROR: f64 = 0.012;
-/// The low end allows for as much excess again as was seen, up to this share of the capacity.
-const MAX_UNSEEN_EXCESS: f64 = 0.12;
+const MODEL_ERROR: f64 = 0.01;
+/// The low end allows for twice as much excess again as was seen, up to this share of the capacity.
+const MAX_UNSEEN_EXCESS: f64 = 0.2;
 /// A speed that wanders has dips that the run did not meet. They lower the low end by this share of its deviation.
 const UNSEEN_DIPS: f64 = 0.7;
 /// A few blocks can agree by chance. So the half-width is at least this over the square root of the departures, which is
 /// about that of exponential service times.
-const MIN_HALF_WIDTH: f64 = 2.8;
+const MIN_HALF_WIDTH: f64 = 2.4;
 
 /// The errors of a run that resampling its trials cannot show.
 #[derive(Clone, Copy)]
@@ -31,7 +31,7 @@ pub struct ErrorModel {
 
 impl ErrorModel {
     pub fn of(evidence: &Evidence) -> Self {
-        let open = evidence.samples.iter().filter_map(|sample| Some((sample.load?, sample.levels.clone())));
+        let open = evidence.samples.iter().filter_map(|sample| Some((sample.load?, sample::for_speed(sample.trial))));
         let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
         Self { wander, departures: evidence.samples.iter().map(Sample::departures).sum() }
     }
@@ -45,7 +45,7 @@ impl ErrorModel {
         let least = (MIN_HALF_WIDTH / self.departures.sqrt()).exp();
         let (low, high) = (resampled.low.min(centre / least), resampled.high.map(|high| high.max(centre * least)));
         // The excess is mostly rare events, of which a run more often sees too few than too many.
-        let rare_events = (UNSEEN_DIPS * self.wander).hypot(loss.min(MAX_UNSEEN_EXCESS));
+        let rare_events = (UNSEEN_DIPS * self.wander).hypot((2.0 * loss).min(MAX_UNSEEN_EXCESS));
         Interval { low, high, ..resampled }.widened([MODEL_ERROR.hypot(rare_events), MODEL_ERROR])
     }
 }

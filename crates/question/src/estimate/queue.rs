@@ -7,7 +7,8 @@
 use corewise_model::flow::{LevelCounts, MAX_LEVEL, active_at};
 
 /// Neighbouring levels share one rate until they have this share of the departures, and at least this many.
-const MIN_BIN: (f64, f64) = (0.05, 25.0);
+const MIN_BIN_SHARE: f64 = 0.05;
+const MIN_BIN_DEPARTURES: f64 = 25.0;
 /// The highest levels share one rate up to this share of the departures, unless it clearly changes among them. That rate
 /// also stands for the levels that never occurred, so it has to be the most precise.
 const TOP_SHARE: f64 = 0.5;
@@ -79,7 +80,7 @@ impl Queue {
         // Each bin is the level after its last, and its totals. Nothing departs from level 0.
         let mut bins = vec![(1, *levels.first()?)];
         for (level, totals) in levels.iter().enumerate().skip(1) {
-            match bins[1..].last_mut().filter(|(_, bin)| bin.departures < MIN_BIN.1.max(MIN_BIN.0 * all)) {
+            match bins[1..].last_mut().filter(|(_, bin)| bin.departures < MIN_BIN_DEPARTURES.max(MIN_BIN_SHARE * all)) {
                 Some((end, bin)) => {
                     bin.add(totals, 1.0);
                     *end = level + 1;
@@ -95,13 +96,13 @@ impl Queue {
         let first_of_top =
             |share: f64| (1..bins.len()).rfind(|&first| sum(&bins[first..]).departures >= share * all).unwrap_or(1);
         let (mut share, mut top) = (TOP_SHARE, first_of_top(TOP_SHARE));
-        while share > 2.0 * MIN_BIN.0 {
+        while share > 2.0 * MIN_BIN_SHARE {
             share /= 2.0;
             let middle = first_of_top(share).max(top);
             let (lower, upper) = (sum(&bins[top..middle]), sum(&bins[middle..]));
             let change = (upper.departure_rate() / lower.departure_rate()).ln()
                 / (1.0 / lower.departures + 1.0 / upper.departures).sqrt();
-            if upper.departures >= MIN_BIN.1 && (change > CLEAR || is_cautious && change < -FALLS) {
+            if upper.departures >= MIN_BIN_DEPARTURES && (change > CLEAR || is_cautious && change < -FALLS) {
                 top = middle;
             }
         }

@@ -13,7 +13,8 @@ pub const TIME_BLOCKS: usize = 10;
 const RESAMPLES: usize = 100;
 /// Each end is found from this share of the resamples, which lie this many standard deviations out. That is steadier
 /// than counting to the 2.5% point.
-const TAIL: (f64, f64) = (0.1, 1.2816);
+const TAIL_SHARE: f64 = 0.1;
+const TAIL_DEVIATIONS: f64 = 1.2816;
 
 /// The most that one side of an interval can widen the other by, before it is stretched.
 const MAX_MIRRORED: f64 = 1.1;
@@ -80,8 +81,8 @@ impl Resampled<f64> {
         }
         // These weights vary a little less than samples do, and few blocks tell the variance only roughly.
         let blocks = self.blocks as f64;
-        let stretch = student_t(self.blocks - 1) / TAIL.1 * ((blocks + 1.0) / (blocks - 1.0)).sqrt();
-        let tail = (TAIL.0 * sorted.len() as f64) as usize;
+        let stretch = student_t(self.blocks - 1) / TAIL_DEVIATIONS * ((blocks + 1.0) / (blocks - 1.0)).sqrt();
+        let tail = (TAIL_SHARE * sorted.len() as f64) as usize;
         let (low, high) = (sorted[tail].min(self.point), sorted[sorted.len() - 1 - tail].max(self.point));
         // A figure that moves in jumps may lie at one end of its resamples, which says little of its error on that side.
         let mirrored = |value: f64| self.point * (self.point / value).clamp(1.0 / MAX_MIRRORED, MAX_MIRRORED).sqrt();

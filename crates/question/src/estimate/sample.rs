@@ -13,6 +13,9 @@ use corewise_model::verdict::Verdict;
 
 use super::inferred::{self, LatencyRow};
 
+/// A speed from an inferred flow scatters twice as much as one from a recorded flow, so its counts are worth this share.
+const INFERRED_WORTH: f64 = 0.25;
+
 pub struct Sample<'a> {
     pub trial: &'a Trial,
     /// The load in the workload's unit. None for a closed loop.
@@ -96,11 +99,13 @@ fn recorded(measured: &Measurement, slo: &Slo) -> Option<inferred::Flow> {
     Some((known_levels(flow), rows.collect::<Option<_>>()?))
 }
 
-/// The counts by level of a trial under an open load, as recorded or else as inferred.
-pub fn levels(trial: &Trial) -> Vec<(usize, LevelCounts)> {
+/// The counts by level from which the speed in a trial under an open load is read.
+pub fn for_speed(trial: &Trial) -> Vec<(usize, LevelCounts)> {
+    let discounted =
+        |(level, counts): (usize, LevelCounts)| (level, <[f64; 3]>::from(counts).map(|it| INFERRED_WORTH * it).into());
     let of = |measured: &Measurement| match &measured.flow {
         Some(flow) => known_levels(flow),
-        None => inferred::flow(measured, std::iter::empty()).0,
+        None => inferred::flow(measured, std::iter::empty()).0.into_iter().map(discounted).collect(),
     };
     trial.measurement().map(of).unwrap_or_default()
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use corewise_model::results::{Capacity, Interval};
 use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::verdict::Verdict;
+use corewise_stats::paired::winsorised;
 
 use super::Paired;
 use crate::CapacityQuestion;
@@ -113,10 +114,10 @@ impl Paired<'_> {
         let steepness =
             slope(open.iter().flat_map(|(_, both)| [0, 1].map(|side| (both[side].0 - centres[side], both[side].1))))
                 .max(0.0);
-        let rounds = open
-            .iter()
-            .map(|&(block, [one, other])| (block, other.1 - one.1 - steepness * (other.0 - one.0)))
-            .collect();
+        let logs: Vec<_> =
+            open.iter().map(|(_, [one, other])| other.1 - one.1 - steepness * (other.0 - one.0)).collect();
+        // A pause that hit one side says nothing of its queue. Pauses count in the excess.
+        let rounds = open.iter().map(|(block, _)| *block).zip(winsorised(&logs)).collect();
         let of_block =
             |logs: &[(usize, f64)]| (logs[0].0, logs.iter().map(|(_, log)| log).sum::<f64>() / logs.len() as f64);
         let closed = closed.chunk_by(|one, next| one.0 == next.0).map(of_block).collect();

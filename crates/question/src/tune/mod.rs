@@ -23,7 +23,8 @@ use crate::driver::{Driver, Focus};
 use crate::{Question, probe};
 
 /// The shares of a case's time for its screening: where all its deployments will be confirmed, and otherwise.
-const SCREEN_SHARES: (f64, f64) = (0.25, 0.5);
+const SMALL_SCREEN_SHARE: f64 = 0.25;
+const SCREEN_SHARE: f64 = 0.5;
 /// The share of the time for the effects of single settings, if several have changed.
 const EFFECTS_SHARE: f64 = 0.17;
 
@@ -102,8 +103,8 @@ impl TuneQuestion {
                 - spent(&cases[..index], TunePhase::Confirm)
         };
         let (focus, budget) = match phase {
-            TunePhase::Screen if state.case.size() <= SMALL_CASE => (Focus::Screen, SCREEN_SHARES.0 * each),
-            TunePhase::Screen => (Focus::Screen, SCREEN_SHARES.1 * each),
+            TunePhase::Screen if state.case.size() <= SMALL_CASE => (Focus::Screen, SMALL_SCREEN_SHARE * each),
+            TunePhase::Screen => (Focus::Screen, SCREEN_SHARE * each),
             TunePhase::Effects => (Focus::Compare(Metric::Capacity), EFFECTS_SHARE * each),
             TunePhase::Confirm => (Focus::Compare(Metric::Capacity), left() / (cases.len() - index) as f64),
         };

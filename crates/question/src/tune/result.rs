@@ -19,7 +19,6 @@ use super::question::TuneQuestion;
 use super::space::{Case, Combination, Knob};
 use crate::capacity::found::{Found, unmet_error};
 use crate::doubts::one_of_each_code;
-use crate::driver::replicate::trials_of;
 use crate::paired::{CapacityRatio, Paired};
 use crate::{Question, compare, probe};
 
@@ -128,12 +127,11 @@ fn decision(
     let (mut others, found): (Vec<_>, Vec<_>) = rivals.iter().filter_map(measure).unzip();
     let challenger =
         rivals.first().filter(|combo| others.first().is_some_and(|it| it.deployment == case.deployment(combo)));
-    let fault = |other: &MeasuredDeployment| {
-        compare::broken::find(&[&case.baseline, &other.deployment].map(|it| trials_of(&trials, it)), slo)
+    let has_crashed = |of: &Deployment| {
+        trials.iter().any(|it| it.spec.deployment == *of && matches!(it.outcome, TrialOutcome::Crashed(_)))
     };
-    let fault = others.first().filter(|other| other.ratio.low > 1.0).map(fault);
-    let winner = challenger.filter(|_| matches!(fault, Some(None)));
-    let broken = fault.flatten().map(|fault| Doubt::choice_broken(&others[0].deployment, &fault.reason));
+    let winner = challenger
+        .filter(|_| others[0].ratio.low > 1.0 && (!has_crashed(&others[0].deployment) || has_crashed(&case.baseline)));
     let best = if winner.is_some() { others.remove(0) } else { baseline.clone() };
 
     let values: Vec<_> = case.values.iter().map(|(key, value)| format!("{key}={value}")).collect();
@@ -152,8 +150,7 @@ fn decision(
         .filter(|_| winner.is_none())
         .and_then(|(other, &(.., model_error))| compare::doubts::wide(other.ratio, model_error, 1.0, seconds));
     let own = compare::doubts::of_each(&Vec::from_iter(named), &trials);
-    let doubts =
-        untried(case, &tried).into_iter().chain(at_end).chain(broken).chain(own).chain(capped).chain(wide).collect();
+    let doubts = untried(case, &tried).into_iter().chain(at_end).chain(own).chain(capped).chain(wide).collect();
     let decision = TuneCase {
         case: case.values.clone(),
         ratio: best.ratio,

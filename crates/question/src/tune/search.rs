@@ -20,14 +20,16 @@ use crate::driver::replicate::{Replicate, replicates, seconds, trials_of};
 use crate::estimate::Evidence;
 use crate::estimate::sample::is_generator_saturated;
 
-/// The screening aims at as many replicates as the case has deployments, divided by this, but no more than that many.
-const REPLICATES: (f64, f64) = (1.5, 80.0);
+/// The screening aims at as many replicates as the case has deployments, divided by this, up to the most.
+const DEPLOYMENTS_PER_REPLICATE: f64 = 1.5;
+const MAX_REPLICATES: f64 = 80.0;
 /// The share of the time in which deployments are spread over the whole case. The rest goes to the leaders.
 const EXPLORATION_SHARE: f64 = 0.5;
 /// The screening overruns its time by at most this share, while some value has not been measured.
 const MAX_OVERRUN: f64 = 0.3;
 /// The leaders that share the rest of the time: at first, and at the end.
-const POOL: (f64, f64) = (12.0, 3.0);
+const FIRST_POOL: f64 = 12.0;
+const LAST_POOL: f64 = 3.0;
 /// A result counts as at most this far below the best of its replicate, on a log scale. A very bad one would distort the
 /// estimates of all that share a value with it.
 const MAX_LOG_LOSS: f64 = 1.5;
@@ -112,10 +114,11 @@ impl<'a> Search<'a> {
         let ((count, last), case) = (self.replicates, self.case);
         // In a small case each is measured whatever the time, since only the screening's choice can win.
         let is_first_pass = case.size() <= SMALL_CASE && count as u64 <= case.size();
-        let is_owed = is_first_pass && case.points().any(|it| self.model.readings_of(&it) == 0 && self.may_run(&it));
+        let is_required =
+            is_first_pass && case.points().any(|it| self.model.readings_of(&it) == 0 && self.may_run(&it));
         let has_new_value = |combo: Combination| self.model.has_new_value(&combo) && self.may_run(&combo);
         let is_uncovered = self.model.tried().next().is_some_and(|tried| case.neighbours(tried).any(has_new_value));
-        if count > 0 && !is_owed && left + if is_uncovered { MAX_OVERRUN * budget } else { 0.0 } <= 0.7 * last {
+        if count > 0 && !is_required && left + if is_uncovered { MAX_OVERRUN * budget } else { 0.0 } <= 0.7 * last {
             return None;
         }
         let mut random = Pcg64Mcg::seed_from_u64(self.seed ^ count as u64);
@@ -126,7 +129,7 @@ impl<'a> Search<'a> {
         let spent = 1.0 - left / budget;
         let mut wanted = covering(known.clone(), &case.knobs, &mut random).split_off(known.len());
         if case.size()
-            <= (2 * REPLICATES.1 as u64)
+            <= (2 * MAX_REPLICATES as u64)
                 .min((MAX_TOGETHER as f64 * EXPLORATION_SHARE * budget / last.max(1.0)) as u64)
                 .max(SMALL_CASE)
         {
@@ -136,8 +139,9 @@ impl<'a> Search<'a> {
             wanted
                 .extend(spread(known.clone(), known.len() + MAX_TOGETHER, &values, &mut random).split_off(known.len()));
         }
-        let pool =
-            (POOL.1 + (POOL.0 - POOL.1) * (1.0 - spent) / (1.0 - EXPLORATION_SHARE)).clamp(POOL.1, POOL.0) as usize + 1;
+        let pool = (LAST_POOL + (FIRST_POOL - LAST_POOL) * (1.0 - spent) / (1.0 - EXPLORATION_SHARE))
+            .clamp(LAST_POOL, FIRST_POOL) as usize
+            + 1;
         let mut leaders = self.leaders(pool);
         leaders.extend(self.model.best_measured().into_iter().take(pool.div_ceil(6)));
         leaders.sort_by_cached_key(|combo| self.model.readings_of(combo));
@@ -154,7 +158,8 @@ impl<'a> Search<'a> {
             group.insert(0, case.baseline.clone());
         }
         group.truncate(MAX_TOGETHER);
-        let seconds = 0.6 * budget / (case.size() as f64 / REPLICATES.0).min(REPLICATES.1).floor().max(1.0);
+        let seconds =
+            0.6 * budget / (case.size() as f64 / DEPLOYMENTS_PER_REPLICATE).min(MAX_REPLICATES).floor().max(1.0);
         (group.len() > 1).then_some((group, seconds))
     }
 

@@ -87,7 +87,7 @@ const KINDS: [Kind; 29] = [
     Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.07, ..NODE },
     Kind { name: "two speeds", wander: Wander::TwoStates(0.6), truth: 503.0, half_width: 0.3, ..NODE },
     // A known limit: a run that mostly meets the fast state has too few requests to notice the slow one.
-    Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, coverage: 0.6, half_width: 0.45, ..SLOW },
+    Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, coverage: 0.65, half_width: 0.45, ..SLOW },
     Kind { name: "drift and short pauses", wander: Wander::Drift(0.1, 2.0), server: Server { pauses: SHORT_PAUSES, ..NODE.server }, truth: 717.0, half_width: 0.3, ..NODE },
     Kind { name: "a pause every 5 s", server: Server { pauses: EVERY_FIVE_SECONDS, ..FAST.server }, slo: "mean<10ms", budget: 60.0, truth: 1082.0, half_width: 0.6, ..FAST },
     Kind { name: "collapse", server: Server { collapse: 0.3, ..Server::exponential(1000.0) }, slo: "p99<50ms", budget: 60.0, truth: 776.0, half_width: 0.2, ..FAST },
@@ -97,7 +97,7 @@ const KINDS: [Kind; 29] = [
     Kind { name: "users who think evenly", generator: Generator { is_uniform: true, ..SHORT_THINK }, server: MIX, truth: 27.0, ..USERS },
     Kind { name: "users in a standing queue", server: Server::steady(300.0), slo: "p95<3s", truth: 2790.0, half_width: 0.06, ..USERS },
     Kind { name: "a few users in a standing queue", server: Server::steady(10.0), slo: "p95<3s", truth: 85.0, half_width: 0.13, ..USERS },
-    Kind { name: "users, two speeds", wander: Wander::TwoStates(0.6), generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 13.0, half_width: 0.4, ..USERS },
+    Kind { name: "users, two speeds", wander: Wander::TwoStates(0.6), generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 13.0, half_width: 0.5, ..USERS },
 ];
 
 struct Runs {

@@ -1,8 +1,11 @@
 //! How often `compare` is right, and what it says where it cannot know.
 
 use corewise_model::deployment::Deployment;
+use corewise_model::measurement::ClassTally;
 use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
+use corewise_model::tally::Tally;
+use corewise_model::trial::TrialOutcome;
 use corewise_model::units::{Rate, Span};
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
@@ -119,9 +122,9 @@ fn on_a_machine_with_two_speeds_the_gate_fails_a_loss_and_passes_no_change() {
     let same: Vec<_> = seeds(20).map(|seed| gate([REAL; 2], seed)).collect();
     let slower: Vec<_> = seeds(20).map(|seed| gate([REAL, Server { rate: 500.0 / 1.1, ..REAL }], seed)).collect();
     // The other runs are undecided, since pauses hit one side more than the other.
-    assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.75);
+    assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.85);
     assert_eq!(rate("no change, failed", &same, |run| code(run) == Some(ErrorCode::Regression)), 0.0);
-    assert!(rate("10% slower, failed", &slower, |run| code(run) == Some(ErrorCode::Regression)) >= 0.75);
+    assert!(rate("10% slower, failed", &slower, |run| code(run) == Some(ErrorCode::Regression)) >= 0.85);
     assert_eq!(rate("10% slower, passed", &slower, |run| run.error.is_none()), 0.0);
 }
 
@@ -172,6 +175,48 @@ fn a_faster_candidate_that_is_broken_never_passes() {
 }
 
 #[test]
+fn a_rare_class_whose_responses_have_shrunk_does_not_pass() {
+    let (question, mut lab) = (gated(Metric::Cpu, 1), lab([REAL; 2], 1));
+    let (result, mut history) = lab.ask(&question);
+    assert_eq!(code(&result), None);
+    for trial in &mut history {
+        let size = if trial.spec.deployment == question.baseline.1 { 16_384 } else { 512 };
+        let TrialOutcome::Measured(measured) = &mut trial.outcome else { panic!() };
+        measured.classes.push(ClassTally { sizes: [(size, 1)].into(), ..ClassTally::new("checkout", Tally::COARSE) });
+    }
+    let error = question.conclude(&history).error.unwrap();
+    assert!(error.code == ErrorCode::Regression && error.message.contains("'checkout' responses at under half"));
+}
+
+#[test]
+fn a_baseline_that_never_warmed_up_lets_no_candidate_pass() {
+    let search = crate::question("p99<50ms", 40.0, 1);
+    let cold = Server { warm_up: 5000.0, ..Server::steady(1000.0) };
+    let result = lab([cold, Server::steady(1000.0)], 1).ask(&CompareQuestion { search, ..gated(Metric::Cpu, 1) }).0;
+    assert!(result.error.as_ref().unwrap().message.contains("still warming up"), "{result:?}");
+}
+
+#[test]
+fn turns_are_long_enough_for_a_queue_to_build_and_for_a_delay_to_count_little() {
+    // By Pollaczek and Khinchine they carry 444 and 441 requests a second.
+    let servers = [Server::steady(500.0), Server { delay: 0.006, ..Server::steady(600.0) }];
+    let run = |seed| {
+        let search = crate::question("mean<10ms", 60.0, seed);
+        lab(servers, seed).ask(&CompareQuestion { search, ..question(seed) }).0
+    };
+    let runs: Vec<_> = seeds(8).map(run).collect();
+    let base = |run: &CommandResult| details(run).baseline.capacity.unwrap().interval;
+    assert!(
+        rate("delayed, covered", &runs, |run| covers(base(run), 444.0) && covers(ratio(run), 441.0 / 444.0)) >= 0.75
+    );
+    let throughputs = Vec::from_iter(runs.iter().map(|run| candidate(run).throughput_ratio.unwrap().estimate_or_low()));
+    assert!(throughputs.iter().all(|ratio| (1.16..1.22).contains(ratio)), "{throughputs:?}");
+    // Most of the ratio's width is the model's error, which no budget narrows.
+    let names_metric = |run: &CommandResult| run.doubts.iter().any(|doubt| doubt.remedy.contains("--metric"));
+    assert!(rate("delayed, no budget advised", &runs, names_metric) >= 0.75);
+}
+
+#[test]
 fn a_candidate_that_fails_far_more_than_a_failing_baseline_does_not_pass() {
     let result = lab([0.02, 0.5].map(|failures| Server { failures, ..REAL }), 1).ask(&gated(Metric::Cpu, 1)).0;
     assert!(result.error.is_some() && candidate(&result).broken.is_some(), "{result:?}");
@@ -203,11 +248,18 @@ fn each_variant_of_one_program_is_warmed_for_as_long_as_it_needs() {
         (jit.to_owned(), Deployment { settings: [("jit".to_owned(), jit.to_owned())].into(), ..Default::default() })
     };
     let question = CompareQuestion { baseline: named("off"), candidates: vec![named("on")], ..question(1) };
-    let warms_up = Server { warm_up: 300.0, ..Server::steady(750.0) };
-    let mut lab =
-        SimulatedLab::of(move |it| Some(if it.settings["jit"] == "on" { warms_up } else { Server::steady(500.0) }), 1);
-    let result = lab.ask(&question).0;
-    assert!((candidate(&result).throughput_ratio.unwrap().estimate_or_low() / 1.5 - 1.0).abs() < 0.03, "{result:?}");
+    for warm_up in [300.0, 2000.0] {
+        let warms_up = Server { warm_up, ..Server::steady(750.0) };
+        let mut lab = SimulatedLab::of(
+            move |it| Some(if it.settings["jit"] == "on" { warms_up } else { Server::steady(500.0) }),
+            1,
+        );
+        let result = lab.ask(&question).0;
+        assert!(
+            (candidate(&result).throughput_ratio.unwrap().estimate_or_low() / 1.5 - 1.0).abs() < 0.03,
+            "{result:?}"
+        );
+    }
 }
 
 #[test]
@@ -234,7 +286,8 @@ fn latency_is_compared_under_one_load() {
     let latency = candidate(&result).latency.as_ref().unwrap();
     // By Pollaczek and Khinchine, a constant service time halves the wait.
     let busy = latency.load.level().unwrap().0 / USUAL.rate;
-    assert!((latency.ratios["mean"].estimate_or_low() - (1.0 - busy / 2.0)).abs() < 0.06, "{latency:?}");
+    let mean = latency.ratios["mean"];
+    assert!(covers(mean, 1.0 - busy / 2.0) && mean.high < Some(1.0), "{latency:?}");
     assert_eq!(latency.within.as_ref().unwrap().threshold, Span::from_millis(50));
 }
 
@@ -299,11 +352,16 @@ fn a_candidate_that_does_not_start_is_named() {
 #[test]
 fn servers_that_cannot_run_together_or_start_slowly_are_doubted_and_keep_to_the_budget() {
     for (is_exclusive, start, doubt) in [(true, 0.2, "not_interleaved"), (false, 6.0, "few_starts")] {
-        let mut lab = lab([REAL, Server { rate: 750.0, ..REAL }], 1);
+        let mut lab = lab([500.0, 750.0].map(|rate| Server { rate, pauses: Pauses::Never, ..REAL }), 1);
         (lab.is_exclusive, lab.start_seconds.0) = (is_exclusive, start);
         let result = lab.ask(&question(1)).0;
-        assert!(has_doubt(&result, doubt) && candidate(&result).outcome == ComparisonOutcome::Better, "{result:?}");
-        assert!(covers(candidate(&result).throughput_ratio.unwrap(), 1.5), "{result:?}");
+        assert!(
+            has_doubt(&result, doubt) && candidate(&result).outcome == ComparisonOutcome::Better,
+            "{:?} {:?}",
+            ratio(&result),
+            result.doubts
+        );
+        assert!(covers(candidate(&result).throughput_ratio.unwrap(), 1.5), "{:?}", candidate(&result).throughput_ratio);
         assert!((50.0..63.0).contains(&lab.clock), "{}", lab.clock);
     }
 }

@@ -148,6 +148,16 @@ fn a_machine_whose_speed_wanders_is_blamed_and_no_budget_is_advised() {
 }
 
 #[test]
+fn a_steady_server_does_not_seem_to_wander_through_several_event_loops() {
+    for seed in 0..5 {
+        let generator = Generator { is_split: true, ..Generator::PERFECT };
+        let result =
+            SimulatedLab::new(Server::exponential(1000.0), generator, seed).ask(&question("mean<20ms", 12.0, seed)).0;
+        assert_eq!(details(&result).speed.as_ref().unwrap().wander, Share(0.0), "{seed}");
+    }
+}
+
+#[test]
 fn a_wide_interval_names_a_budget_that_narrows_it() {
     for seed in 0..3 {
         let run = |seconds| search(Server::exponential(30.0), Wander::Never, "p95<300ms", seconds, seed);

@@ -180,9 +180,10 @@ fn one_quota_leaves_the_sizes_in_cores_and_is_what_cpu_use_is_a_share_of() {
         let (result, _) = machine(|cores| 600.0 * cores, 1).ask(&question);
         let points = &found(&result).points;
         assert_eq!([&points[0].name, &points[1].name], ["1 core", "2 cores"]);
-        points[0].server_cpu.unwrap().0
+        points[0].server_cpu.unwrap().0 / points[0].capacity.unwrap().interval.estimate_or_low()
     };
-    assert!((cpu_use(Some("0.5")) / cpu_use(None) - 2.0).abs() < 0.1);
+    let [half, whole] = [Some("0.5"), None].map(cpu_use);
+    assert!((half / whole - 2.0).abs() < 0.1, "{half} {whole}");
 }
 
 #[test]
