@@ -78,6 +78,13 @@ impl Cluster {
         self.servers_of(&active.setup).iter().all(|host| host.client.slots.borrow().contains(&active.slot))
     }
 
+    /// Lets all stacks run.
+    pub(crate) fn resume_all(&self, interrupted: &AtomicBool) -> Result<(), AgentError> {
+        let clients = self.servers.iter().map(|host| &host.client).filter(|client| !client.slots.borrow().is_empty());
+        call_all::<()>(clients.map(|client| (client, AgentCommand::Retain(client.slots.borrow().clone()))), interrupted)
+            .map(drop)
+    }
+
     /// Lets this deployment's stack run, and suspends any others.
     pub(crate) fn activate(&self, slot: Slot, interrupted: &AtomicBool) -> Result<ServerResult<()>, AgentError> {
         let hosts = Vec::from_iter(self.servers.iter().filter(|host| !host.client.slots.borrow().is_empty()));

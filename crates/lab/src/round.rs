@@ -137,8 +137,14 @@ impl<'a> Round<'a> {
 
     fn prepare(&mut self, place: usize, active: &mut ActiveDeployment) -> Result<PreparedTrial<'a>, TrialAbort> {
         let (cluster, interrupted, spec) = (self.cluster, self.interrupted, &self.specs[place]);
-        if self.has_rivals {
-            cluster.activate(active.slot, interrupted)?.map_err(TrialAbort::Crash)?;
+        let (slot, fast_forward) = (active.slot, Turn::fast_forward(spec));
+        let activate = || cluster.activate(slot, interrupted)?.map_err(TrialAbort::Crash);
+        // These may take longer than a server's own watchdogs allow its workers to be suspended.
+        let may_take_long = active.is_backlogged || fast_forward.is_some();
+        match (self.has_rivals, may_take_long) {
+            (true, true) => cluster.resume_all(interrupted)?,
+            (true, false) => activate()?,
+            (false, _) => {}
         }
         cluster.set_target(active, interrupted)?;
         // Wait until a new request succeeds, behind those that the last trial abandoned.
@@ -152,10 +158,13 @@ impl<'a> Round<'a> {
         // Set now, since an aborted trial leaves its requests behind too.
         active.is_backlogged = true;
         let mut prepared = cluster.prepare(active, spec, interrupted)?;
-        if let Some(turn) = Turn::fast_forward(spec) {
+        if let Some(turn) = fast_forward {
             let began = Instant::now();
             prepared.run_turn(turn, interrupted)?;
             self.fast_forwards[place] = Some(began.elapsed());
+        }
+        if self.has_rivals && may_take_long {
+            activate()?;
         }
         Ok(prepared)
     }

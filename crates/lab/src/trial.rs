@@ -97,7 +97,7 @@ impl<'a> PreparedTrial<'a> {
                 }
             })
         };
-        self.has_timeout = gather::<bool, _>(&clients(&self.generators), interrupted, on_poll)?.contains(&true);
+        self.has_timeout |= gather::<bool, _>(&clients(&self.generators), interrupted, on_poll)?.contains(&true);
         self.finish(AgentCommand::Stop, interrupted)
     }
 

@@ -534,7 +534,8 @@ impl<'a> EventLoop<'a> {
 
     #[inline]
     fn is_done(&self) -> bool {
-        let is_over = self.pacer.now >= self.recorder.window.end || self.ends_when_sent;
+        let has_sent_all = || self.ends_when_sent && self.sink.source.next_time(Duration::MAX).is_none();
+        let is_over = self.pacer.now >= self.recorder.window.end || has_sent_all();
         is_over && self.dispatcher.in_flight() == 0 && self.next_time().is_none()
     }
 

@@ -63,8 +63,8 @@ pub struct Recorder {
     /// The sum of the earlier turns' intervals.
     earlier_windows: Duration,
     is_closed: bool,
-    /// Whether the wait for a turn's last responses is measured too, as it must be if a turn holds few requests.
-    counts_wait: bool,
+    /// Whether what is sent in the wait for a turn's last responses is measured too, as it must be if a turn holds few requests.
+    is_continuous: bool,
     flow: Option<FlowTracker>,
     timeout: Duration,
     slice_length: Duration,
@@ -89,14 +89,14 @@ impl Recorder {
         let slice = TimeSlice { classes: vec![Tally::COARSE; classes.len()], lag: Span::default() };
         let class = |Class { name, derived }| ClassTally { derived, ..ClassTally::new(name, Tally::FINE) };
         let slice_length = *spec.duration / TIME_SLICES;
-        let (is_closed, counts_wait) = (spec.load.is_closed(), is_continuous(spec));
+        let (is_closed, is_continuous) = (spec.load.is_closed(), is_continuous(spec));
         // Otherwise the wait's requests go to the slice in which their turn ended.
-        let has_drain = !counts_wait || (!is_closed && spec.turn.is_none());
+        let has_drain = !is_continuous || (!is_closed && spec.turn.is_none());
         Self {
             window: *spec.warmup..*spec.warmup + *spec.duration,
             earlier_windows: Duration::ZERO,
             is_closed,
-            counts_wait,
+            is_continuous,
             flow: spec.flow.as_ref().map(|flow| FlowTracker::new(flow, &classes)),
             timeout: *workload.timeout,
             slice_length,
@@ -126,7 +126,7 @@ impl Recorder {
         let window = std::mem::take(&mut self.window);
         self.flow.iter_mut().for_each(|flow| flow.end_turn(now, &window));
         // A closed load's clients have used the wait to do or to come due for their next requests.
-        let has_used_wait = self.counts_wait && self.is_closed && !window.is_empty();
+        let has_used_wait = self.is_continuous && self.is_closed && !window.is_empty();
         let end = if has_used_wait { now.max(window.end) } else { window.end };
         self.measurement.duration = Span(*self.measurement.duration + end.saturating_sub(window.start));
         self.earlier_windows += window.end.saturating_sub(window.start);
@@ -155,7 +155,7 @@ impl Recorder {
     /// Whether what happens at `time` is measured.
     #[inline]
     fn covers(&self, time: Duration) -> bool {
-        time >= self.window.start && (time < self.window.end || (self.counts_wait && !self.window.is_empty()))
+        time >= self.window.start && (time < self.window.end || (self.is_continuous && !self.window.is_empty()))
     }
 
     #[inline]

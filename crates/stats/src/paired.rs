@@ -21,11 +21,15 @@ impl MeanEstimate {
     }
 }
 
-/// The values, each moved to within 2.5 median absolute deviations of their median.
+/// The values, each moved to within two robust standard deviations of their median. They are then spread about their mean
+/// by Tukey and McLaughlin's factor, so that their scatter gives the error of that mean.
 pub fn winsorised(values: &[f64]) -> Vec<f64> {
     let Some(centre) = median(values.to_vec()) else { return Vec::new() };
-    let reach = 2.5 * median(values.iter().map(|value| (value - centre).abs()).collect()).unwrap_or_default();
-    values.iter().map(|value| value.max(centre - reach).min(centre + reach)).collect()
+    let reach = 2.0 * 1.4826 * median(values.iter().map(|value| (value - centre).abs()).collect()).unwrap_or_default();
+    let moved: Vec<_> = values.iter().map(|value| value.max(centre - reach).min(centre + reach)).collect();
+    let (mean, unmoved) =
+        (average(moved.iter()), values.iter().filter(|value| (*value - centre).abs() <= reach).count());
+    moved.into_iter().map(|value| mean + (value - mean) * values.len() as f64 / unmoved.max(1) as f64).collect()
 }
 
 fn median(mut values: Vec<f64>) -> Option<f64> {
@@ -59,8 +63,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_outliers_are_moved() {
-        assert_eq!(winsorised(&[1.0, 90.0, 2.0, 3.0, 4.0]), [1.0, 5.5, 2.0, 3.0, 4.0]);
+    fn only_an_outlier_changes_the_mean() {
+        assert_eq!(winsorised(&[1.0, 5.0, 2.0, 3.0, 4.0]), [1.0, 5.0, 2.0, 3.0, 4.0]);
+        assert!((average(winsorised(&[1.0, 90.0, 2.0, 3.0, 4.0]).iter()) - 3.193).abs() < 0.001);
     }
 
     #[test]

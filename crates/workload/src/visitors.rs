@@ -2,7 +2,7 @@
 //! and then waits for its think time.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -397,9 +397,13 @@ impl Source for Visitors {
     }
 
     fn end_turn(&mut self, end: Duration, now: Duration) {
+        // `--max-rate` may have held back the rest of some pages, which is dropped.
+        let held = BTreeSet::from_iter(self.fetching.drain().map(|Reverse((_, client))| client));
+        held.iter().for_each(|&client| self.visitors[client].activity = Activity::Begins);
         if let Some(FastForward { paused, .. }) = self.fast_forward.take() {
             return (self.thinking, self.new_visits) = paused;
         }
+        self.thinking.extend(held.into_iter().map(|client| Reverse((Duration::ZERO, client))));
         if let NewVisits::Arrivals(schedule) = &mut self.new_visits {
             schedule.end_turn(end);
         }

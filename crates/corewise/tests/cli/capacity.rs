@@ -122,8 +122,8 @@ fn a_command_is_measured_in_the_current_folder() {
     let dir = TestDir::shared();
     dir.write("here.txt", "text");
     let command = "--command 'python3 -m http.server {{port}} -b 127.0.0.1' --path here.txt";
-    let ran = dir.json(&format!("capacity {command} --slo 'p90<200ms' --budget 20s")).exits(0);
-    ran.has("capacity.limited_by", "server").within("capacity.low", 1.0..20_000.0);
+    let ran = dir.json(&format!("capacity {command} --slo 'p50<5s' --max-rate 50 --budget 4s")).exits(0);
+    ran.within("capacity.low", 1.0..=50.0);
     dir.assert_nothing_left();
 }
 

@@ -205,7 +205,7 @@ fn candidates_go_by_their_names_and_the_run_by_its_title() {
     let dir = TestDir::shared();
     let servers = [(); 2].map(|()| KnownServer::start(delay(ms(1))).unwrap());
     let [old, new] = servers.each_ref().map(|server| server.url());
-    let flags = "--max-rate 50 --budget 2s --slo 'p50<5s' --title 'Cache <i>on</i>' --out run";
+    let flags = "--max-rate 50 --budget 5s --slo 'p50<5s' --title 'Cache <i>on</i>' --out run";
     let ran = dir.json(&format!("compare before={old} '<b>after={new}?a=1' {flags}")).exits(0);
     ran.has("baseline.name", "before").has("candidates.0.name", "<b>after").says("   <b>after\n");
     assert!(dir.read("run/summary.md").starts_with("## Cache \\<i\\>on\\</i\\>\n"));

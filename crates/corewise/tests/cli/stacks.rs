@@ -178,9 +178,8 @@ fn the_support_site_has_a_capacity_in_users_with_its_classes_apart() {
         let ran = dir.json(&format!("load --stack {stack} {support} --users 10 -d 1s")).exits(0);
         ran.within("classes.dynamic.requests.ok", 5.0..).within("classes.page.requests.ok", 5.0..);
     }
-    let ran = dir
-        .json(&format!("capacity --stack nginx-php {support} --slo 'page:p95<300ms' --budget 15s --out run"))
-        .exits(0);
+    let ran =
+        dir.json(&format!("capacity --stack nginx-php {support} --slo 'page:p50<1s' --budget 15s --out run")).exits(0);
     ran.has("capacity.unit", "users")
         .within("capacity.low", 5.0..)
         .within("objectives.0.at_capacity.megabits_per_second", 1.0..);

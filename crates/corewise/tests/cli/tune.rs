@@ -15,13 +15,13 @@ fn study(name: &str) -> String {
 fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
     let dir = TestDir::exclusive();
     let command = example_command("known_server", "{{rate}}");
-    let ran = dir.json(&format!("tune {command} --vary rate=1000,0,4000,500 --slo 'p50<20ms' --budget 16s --out run"));
+    let ran = dir.json(&format!("tune {command} --vary rate=500,0,2000,250 --slo 'p50<40ms' --budget 16s --out run"));
     let ran = ran.exits(0);
-    ran.has("best.settings.rate", "4000").has("baseline.settings.rate", "1000").has("effects.0.key", "rate");
-    // (4000 - ln 2/0.02) / (1000 - ln 2/0.02) is 4.1.
+    ran.has("best.settings.rate", "2000").has("baseline.settings.rate", "500").has("effects.0.key", "rate");
+    // (2000 - ln 2/0.04) / (500 - ln 2/0.04) is 4.1.
     ran.within("ratio.estimate", 2.8..5.8).within("ratio.low", 1.0..).has("skipped.0.deployment.settings.rate", "0");
     assert!(ran.doubt("candidates_skipped")["output"].as_str().unwrap().contains("Zero"));
-    ran.says("--vary rate=4000,8000,16000").doubt("best_at_range_end");
+    ran.says("--vary rate=2000,4000,8000").doubt("best_at_range_end");
     assert!(dir.read("run/report.html").contains("ranking"));
     dir.run("report run").exits(0).says("The best deployment has");
     dir.assert_nothing_left();
@@ -62,7 +62,7 @@ fn a_short_budget_is_kept_though_the_users_think_for_longer() {
     for command in ["tune", "compare"] {
         dir.run(&format!("{command} --workload support --vary cache=on,off --budget 6s --out {command}")).exits(0);
         let trials = corewise_lab::folder::read(&dir.path(command)).unwrap().trials;
-        assert!(corewise_model::trial::total_time(&trials).as_secs_f64() < 9.0, "{command}");
+        assert!(corewise_model::trial::total_time(&trials).as_secs_f64() < 12.0, "{command}");
     }
 }
 

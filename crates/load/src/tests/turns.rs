@@ -136,6 +136,16 @@ fn a_fast_forward_keeps_to_its_time_and_to_the_highest_rate() {
 }
 
 #[test]
+fn pages_that_the_highest_rate_cuts_off_leave_nothing_for_the_next_trial() {
+    let pages = [r#"{ path = "/", embedded = ["/1", "/2", "/3", "/4", "/5", "/6"], think = "1s" }"#; 3].join(",");
+    let specs = [spec(EIGHT_CONNECTIONS, 500, None), fast_forwarded(Load::Users(Count(50)), 500)];
+    let ran =
+        visits(specs[0].clone(), &pages).with(|it| it.options.max_rate = Some(Rate(50.0))).run_each(&specs, delay(1));
+    assert_near(ran[1].result.observed(Some("page")).ok.count() as f64, 50.0, 0.05);
+    assert!(ran[1].elapsed < ms(1010), "{:?}", ran[1].elapsed);
+}
+
+#[test]
 fn the_turns_of_a_warm_up_are_not_counted() {
     for turn in [None, Some(100)] {
         let spec = TrialSpec { warmup: Span(ms(250)), ..spec(rate(100.0), 1000, turn) };

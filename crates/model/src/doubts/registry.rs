@@ -427,7 +427,7 @@ registry! {
         /// The servers were started too seldom to show how their starts differ. Raise `--budget`.
         FEW_STARTS: Note = few_starts(starts: usize) {
             symptom: format!("There was time to measure only {} of each server.", counted(starts as f64, "start")),
-            cause: "One start can be a few percent luckier than another, and the ratios' intervals leave that out.",
+            cause: "One start can be luckier than another, so the ratios' intervals allow for a usual difference.",
             remedy: "Give a larger --budget if a difference that small matters.",
         };
         /// A candidate's responses have another size or status than the baseline's. Check that they are right.
@@ -699,11 +699,12 @@ impl Doubt {
         doubt(DoubtCode::NOT_WARMED_UP, symptom, cause, LONGER_REPLAY_WARMUP)
     }
 
-    /// For a ratio of capacities that is wide whatever the budget.
-    pub fn ratio_rests_on_model(half_width: Share) -> Self {
+    /// For a ratio that no reasonable budget would make narrow.
+    pub fn ratio_stays_wide(half_width: Share) -> Self {
         let symptom = format!("The ratio's confidence interval extends {half_width} from its estimate.");
-        let cause = "The two servers queue differently, which the ratio can only model, so a longer run adds little.";
-        doubt(DoubtCode::WIDE_RATIO, symptom, cause, "Judge --metric throughput, or a latency such as --metric p95.")
+        let cause = "The servers complete few requests, or queue differently, so it stays wide in a far longer run.";
+        let remedy = "To judge a small change, use corewise compare with --metric throughput or cpu.";
+        doubt(DoubtCode::WIDE_RATIO, symptom, cause, remedy)
     }
 
     /// For a search in which the server kept getting faster.

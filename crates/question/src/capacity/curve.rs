@@ -12,6 +12,8 @@ const UNDER_LOWEST: [f64; 3] = [0.3, 0.6, 0.85];
 const TOWARDS_LIMIT: [f64; 11] = [0.0, 0.01, 0.03, 0.08, 0.17, 0.33, 0.6, 1.0, 1.7, 3.0, 6.0];
 const RESAMPLES: usize = 30;
 const POINTS: u32 = 40;
+/// A load is left out if its latency is known only to within this factor.
+const MAX_SPREAD: f64 = 1.25;
 
 /// The curve of `clause`, or of the SLO's first limit on latency, or else of the mean; and the clause that it shows.
 pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoint>, Option<&'a Clause>) {
@@ -36,23 +38,24 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
         Some((limit, errors.interval(&Resampled::with(RESAMPLES, evidence.blocks, |draw| estimator.limit(draw)))))
     };
     let capacities: Vec<_> = limits.filter_map(capacity).collect();
-    // The latency under a load is the least limit whose capacity reaches it.
+    // The latency under a load is the least limit whose capacity reaches it. This gives the least and the most that it is.
     let latency = |load: f64, capacity: fn(Interval) -> f64| {
         let reached = capacities.iter().position(|(_, interval)| capacity(*interval) >= load)?;
         let [(below, less), (limit, more)] =
             [reached.saturating_sub(1), reached].map(|at| (capacities[at].0, capacity(capacities[at].1)));
+        let between = below + (load - less) / (more - less) * (limit - below);
         // A limit that no load meets says only that the latency is above it.
-        let along = if more > less && less > 0.0 { (load - less) / (more - less) } else { 1.0 };
-        Some(1e3 * (below + along * (limit - below)))
+        Some(if more > less && less > 0.0 { [between; 2] } else { [below, limit] }.map(|seconds| 1e3 * seconds))
     };
     let heaviest = open().filter_map(|sample| sample.load).fold(0.0, f64::max);
     let end = capacities.iter().filter_map(|(_, interval)| interval.estimate).fold(0.0, f64::max).min(heaviest);
     let point = |step: u32| {
         // The points are closer together where the curve bends.
         let load = end * (1.0 - (1.0 - f64::from(step) / f64::from(POINTS)).powi(2));
-        let estimate = latency(load, Interval::estimate_or_low)?;
-        let low = latency(load, |it| it.high.unwrap_or(f64::MAX))?.min(estimate);
-        let high = latency(load, |it| it.low).map(|high| high.max(estimate));
+        let [_, estimate] =
+            latency(load, Interval::estimate_or_low).filter(|[least, most]| *most < MAX_SPREAD * least)?;
+        let low = latency(load, |it| it.high.unwrap_or(f64::MAX))?[0].min(estimate);
+        let high = latency(load, |it| it.low).map(|[_, high]| high.max(estimate));
         Some(CurvePoint { load, latency_ms: Interval { estimate: Some(estimate), low, high } })
     };
     ((1..=POINTS).filter(|_| end > 0.0).filter_map(point).collect(), shown)

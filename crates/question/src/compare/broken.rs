@@ -9,7 +9,6 @@ use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
 use corewise_model::units::{Share, counted, readable_time};
 
 use crate::driver::replicate::is_breakdown;
-use crate::driver::warm_up::WarmUp;
 
 /// The candidate must be this many times as bad as the baseline.
 const MARGIN: f64 = 3.0;
@@ -127,15 +126,4 @@ fn misses(sides: &Sides, clause: &Clause) -> Option<Broken> {
     // A pause of the machine can spoil a trial or two of one side.
     let result = if missed as f64 >= MARGIN { GateResult::Regression } else { GateResult::Undecided };
     (base_used <= 1.0 && used > 1.0 && 3 * missed > 2 * own.len()).then_some(Broken { reason, result })
-}
-
-/// Whether a side was still getting faster when its warm-up had to end. Their ratio may then be any.
-pub fn unsettled(sides: &Sides) -> Option<Broken> {
-    let is_cold = |side: &Vec<&Trial>| WarmUp::of(side.iter().copied()).settled_after().is_none();
-    let reason = match sides.each_ref().map(is_cold) {
-        [_, true] => "was still warming up when it was measured; give a larger --budget",
-        [true, _] => "was measured against a baseline that was still warming up; give a larger --budget",
-        _ => return None,
-    };
-    Some(Broken { reason: reason.to_owned(), result: GateResult::Undecided })
 }

@@ -43,15 +43,15 @@ fn capped(named: &[(String, &Found)], by: LimitedBy) -> Option<Doubt> {
     Some(if by == LimitedBy::MaxRate { Doubt::capped_by_max_rate(&name) } else { Doubt::capped_by_generator(&name) })
 }
 
-/// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`. It names a budget only if the
-/// `model_error`, which no budget narrows, is the smaller part.
+/// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`. It names a budget only if that
+/// would make it about narrow enough. No budget narrows the `model_error`.
 pub fn wide(ratio: Interval, model_error: f64, threshold: f64, seconds: f64) -> Option<Doubt> {
     let includes_threshold = ratio.high.is_some_and(|high| (ratio.low..=high).contains(&threshold));
     let width = half_width(ratio).filter(|&width| includes_threshold && width > MAX_HALF_WIDTH)?;
     let sampling = (width * width - model_error * model_error).max(0.0).sqrt();
     let (budget, then) = longer_budget(seconds, sampling, MAX_HALF_WIDTH);
-    Some(match sampling > model_error {
-        true => Doubt::wide_ratio(Share(width), budget, Share(then.hypot(model_error))),
-        false => Doubt::ratio_rests_on_model(Share(width)),
+    Some(match Some(then.hypot(model_error)).filter(|&then| then < 1.5 * MAX_HALF_WIDTH) {
+        Some(then) => Doubt::wide_ratio(Share(width), budget, Share(then)),
+        None => Doubt::ratio_stays_wide(Share(width)),
     })
 }

@@ -4,7 +4,7 @@ use corewise_model::doubts::Doubt;
 use corewise_model::results::compare::{
     CandidateResult, CompareResult, ComparisonOutcome, Gate, GateResult, Metric, Tolerance,
 };
-use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, Interval, ResultDetails};
 use corewise_model::slo::Slo;
 
 use super::broken::{self, Broken, Sides};
@@ -26,6 +26,15 @@ pub struct Checked {
     pub candidate: CandidateResult,
     pub at_best: GateResult,
     pub doubt: Option<Doubt>,
+    /// Whether it or the baseline was still warming up. Their ratio may then be any, and so decides nothing.
+    pub is_cold: bool,
+}
+
+impl Checked {
+    /// The ratio that a gate on `metric` goes by.
+    pub fn judged_ratio(&self, metric: Metric) -> Option<Interval> {
+        self.candidate.ratio_of(metric).filter(|_| !self.is_cold)
+    }
 }
 
 impl GateRule {
@@ -37,9 +46,7 @@ impl GateRule {
         let different = difference
             .filter(|_| self.max_regression.is_some())
             .map(|reason| Broken { reason, result: GateResult::Regression });
-        let cold = self.max_regression.and_then(|_| broken::unsettled(sides));
-        let broken =
-            broken::find(sides, slo).into_iter().chain(different).chain(cold).rev().max_by_key(|broken| broken.result);
+        let broken = broken::find(sides, slo).into_iter().chain(different).rev().max_by_key(|broken| broken.result);
         let at_best = broken.as_ref().map_or(GateResult::Passed, |broken| broken.result);
         candidate.outcome = match (at_best, candidate.outcome) {
             (GateResult::Regression, _) => ComparisonOutcome::Worse,
@@ -50,6 +57,7 @@ impl GateRule {
             candidate: CandidateResult { broken: broken.map(|broken| broken.reason), ..candidate },
             at_best,
             doubt,
+            is_cold: false,
         }
     }
 
@@ -62,7 +70,7 @@ impl GateRule {
         unmet: Option<CommandError>,
     ) -> CommandResult {
         let worst = self.max_regression.and_then(|tolerance| {
-            let judge = |it: &Checked| tolerance.judge(self.metric, it.candidate.ratio_of(self.metric)).max(it.at_best);
+            let judge = |it: &Checked| tolerance.judge(self.metric, it.judged_ratio(self.metric)).max(it.at_best);
             let worst = checked.iter().rev().max_by_key(|it| judge(it))?;
             Some((Gate { max_regression: tolerance, metric: self.metric, result: judge(worst) }, worst))
         });
@@ -78,10 +86,11 @@ impl GateRule {
 
 fn gate_error(
     Gate { max_regression, metric, result }: Gate,
-    Checked { candidate, at_best, .. }: &Checked,
+    Checked { candidate, at_best, is_cold, .. }: &Checked,
 ) -> Option<CommandError> {
     let (name, allowed, noun) = (&candidate.side.name, max_regression.0, metric.noun());
     let reason = match candidate.ratio_of(metric) {
+        _ if *is_cold => "a server was still warming up; start a new run with a larger --budget".to_owned(),
         None if metric == Metric::Capacity => "runs at one given load have no capacity".to_owned(),
         None => format!("the {noun} could not be measured on both sides"),
         Some(ratio) if ratio.estimate.is_none() => "one of the two is known only as a bound".to_owned(),

@@ -30,6 +30,8 @@ use crate::{CapacityQuestion, Question, probe};
 /// A gate ends the run early only if its intervals decide it even when this much wider. That is about the width of a
 /// confidence sequence, which may be looked at after each start without raising the error rate.
 const EARLY_WIDENING: f64 = 1.6;
+/// At half its capacity, a server that is one percent slower has about this many percent more latency.
+const LATENCY_PER_SPEED: f64 = 2.0;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CompareQuestion {
@@ -106,7 +108,7 @@ impl CompareQuestion {
             return false;
         };
         let is_clear = |Comparison { checked, paired, .. }: &Comparison| {
-            let widened = checked.candidate.ratio_of(self.gate.metric).and_then(|ratio| {
+            let widened = checked.judged_ratio(self.gate.metric).and_then(|ratio| {
                 let estimate = ratio.estimate.filter(|_| paired.starts >= MIN_STARTS)?;
                 Some(ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)))
             });
@@ -141,16 +143,22 @@ impl CompareQuestion {
         let blocks = (0..paired.blocks).map(in_block).filter(|both| both.iter().all(|side| !side.is_empty()));
         let load =
             sides[1].iter().find(|trial| trial.spec.purpose == TrialPurpose::Steady).map(|trial| trial.spec.load);
+        let mut latency = load.and_then(|load| LatencySamples::Paired(blocks.collect()).compare(load, slo));
+        for ratio in latency.iter_mut().flat_map(|latency| latency.ratios.values_mut()) {
+            *ratio = ratio.widened([LATENCY_PER_SPEED * paired.start_error(); 2]);
+        }
+        let (baseline, side) = (side(0, &self.baseline.0, base.capacity), side(1, name, capacity));
+        let is_cold = baseline.warm_up_seconds.and(side.warm_up_seconds).is_none();
         let candidate = CandidateResult {
-            side: side(1, name, capacity),
-            outcome: ComparisonOutcome::against(1.0, ratio),
+            side,
+            outcome: if is_cold { ComparisonOutcome::Undecided } else { ComparisonOutcome::against(1.0, ratio) },
             ratio: Some(ratio),
             throughput_ratio: throughput.map(|(_, ratio)| ratio),
             cpu_ratio: cpu.map(|(_, ratio)| ratio),
-            latency: load.and_then(|load| LatencySamples::Paired(blocks.collect()).compare(load, slo)),
+            latency,
             broken: None,
         };
-        let (checked, baseline) = (self.gate.check(candidate, &sides, slo), side(0, &self.baseline.0, base.capacity));
+        let checked = Checked { is_cold, ..self.gate.check(candidate, &sides, slo) };
         (paired.starts > 0 || checked.at_best == GateResult::Regression).then_some(Comparison {
             checked,
             found,

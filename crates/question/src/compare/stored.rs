@@ -58,8 +58,8 @@ pub fn compare_runs(
     });
     let own = std::iter::once(&base).chain(&others).flat_map(|evaluated| evaluated.doubts.clone());
     let doubts = apart.chain(own).collect();
-    let is_unmet = std::iter::once(&base).chain(&others).all(|run| run.search == Some(None));
-    let unmet = ErrorCode::NoLoadMeetsSlo.with_message(format!("no load was found to meet {slo} in any of the runs"));
+    let is_unmet = std::iter::once(&base).chain(&others).all(|run| run.lightest.is_some());
+    let unmet = ErrorCode::NoLoadMeetsSlo.with_message(format!("no load meets {slo} in any of the runs"));
     let (baseline, ended_early) = (base.side(), false);
     let found =
         CompareResult { slo, baseline, candidates: Vec::new(), pairs: None, starts: None, ended_early, gate: None };

@@ -16,8 +16,10 @@ const POSITIONS: [f64; 7] = [0.0, 1.0, -1.0, 2.0, 0.5, -2.0, 1.5];
 const MIN_STEP_DOWN: f64 = 0.12;
 /// A step is about the luck in a trial's number of arrivals, within these bounds.
 const STEP: Range<f64> = 0.02..0.1;
-/// An estimate rules out the load that its throughput suggests if it is this far from it, on a log scale.
+/// An estimate rules out the load that its throughput suggests if it is this far from it, on a log scale, and rests on
+/// this many rounds.
 const MAX_DEPARTURE_FROM_THROUGHPUT: f64 = 0.15;
+const MIN_ROUNDS_TO_DEPART: usize = 3;
 /// The first load, as a share of the saturated throughput.
 const FIRST_SHARE: f64 = 0.7;
 /// The load doubles while the mean latencies of all trials, closed loops included, are within this factor.
@@ -26,9 +28,10 @@ const NO_QUEUEING: f64 = 1.2;
 /// The next load of each deployment. They are at the same share of their capacities, so that they meet the same queues.
 /// `throughput` is the requests per second of each when saturated, `seconds` the length of the trials, and `rounds` counts those so far.
 pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -> Vec<f64> {
-    // One resample stands in for the estimate, which explores as far as the evidence leaves open.
-    let limit =
-        |evidence: &Evidence| Some(evidence.estimator()?.limit(&Draw::random(evidence.blocks, !(rounds as u64))));
+    // One resample stands in for the estimate, which explores as far as the evidence leaves open. Several deployments
+    // would drift apart by that.
+    let draw = |blocks| if all.len() > 1 { Draw::plain(blocks) } else { Draw::random(blocks, !(rounds as u64)) };
+    let limit = |evidence: &Evidence| Some(evidence.estimator()?.limit(&draw(evidence.blocks)));
     let limits: Vec<_> = all.iter().map(limit).collect();
     let own = |evidence: &Evidence, limit: Limit| {
         let lowest = evidence.samples.iter().filter_map(|sample| sample.load).fold(f64::INFINITY, f64::min);
@@ -48,7 +51,7 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -
         estimates.iter().zip(throughput).map(|(it, rate)| Some((it.as_ref()? / rate).ln())).collect::<Option<Vec<_>>>()
     {
         let mean = each.iter().sum::<f64>() / each.len() as f64;
-        if each.iter().all(|own| (own - mean).abs() < MAX_DEPARTURE_FROM_THROUGHPUT) {
+        if rounds < MIN_ROUNDS_TO_DEPART || each.iter().all(|own| (own - mean).abs() < MAX_DEPARTURE_FROM_THROUGHPUT) {
             estimates = throughput.iter().map(|rate| Some(rate * mean.exp())).collect();
         }
     }

@@ -13,7 +13,7 @@ use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
 use self::replicate::{Replicate, is_breakdown, is_setup, replicates, seconds, seconds_under_load, trials_of};
-use self::round::Round;
+use self::round::{MIN_ROUNDS, Round};
 pub use self::state::{Driver, Focus};
 use self::warm_up::{WarmUp, is_rising};
 use crate::estimate::sample::is_evidence;
@@ -169,10 +169,12 @@ impl Driver<'_> {
         let setup = Replicate(so_far).setup_again();
         let spent: f64 = so_far.iter().filter(|trial| !is_setup(trial)).map(|trial| seconds_under_load(trial)).sum();
         let think = self.search.scale.think_time.unwrap_or_default().as_secs_f64() * group.len() as f64;
+        // A slow server gets fewer starts, since trials of a few requests would overstate its capacity.
+        let for_requests = (MIN_ROUNDS * round.needed().min(1.0) * group.len() as f64).min(self.budget / 4.0);
         let length = match self.focus {
             Focus::Screen => planned.max(setup),
             // It also takes what is left, if that would be too little for another.
-            _ => Some(planned.max(MIN_MEASURED * setup.max(think)))
+            _ => Some(planned.max(for_requests).max(MIN_MEASURED * setup.max(think)))
                 .filter(|length| left + spent > 1.5 * length + setup)
                 .unwrap_or(left + spent),
         };

@@ -22,6 +22,10 @@ pub fn seconds<'a>(trials: impl IntoIterator<Item = &'a &'a Trial>) -> f64 {
     total_time(trials.into_iter().copied()).as_secs_f64()
 }
 
+pub fn fast_forward_seconds(trials: &[&Trial]) -> f64 {
+    trials.iter().filter_map(|trial| trial.fast_forward).map(|time| time.as_secs_f64()).sum()
+}
+
 /// The seconds of a trial without those in which new visitors were fast-forwarded.
 pub fn seconds_under_load(trial: &Trial) -> f64 {
     trial.took.saturating_sub(*trial.fast_forward.unwrap_or_default()).as_secs_f64()
@@ -75,7 +79,6 @@ impl<'a> Replicate<'a, '_> {
     pub fn setup_again(self) -> f64 {
         let own = || self.deployments().into_iter().map(|deployment| WarmUp::of(trials_of(self.0, deployment)));
         let longest = own().map(|it| if it.steps > 1 { it.record.0 } else { it.seconds }).fold(0.0, f64::max);
-        let fast_forward: f64 = self.0.iter().filter_map(|trial| trial.fast_forward).map(|it| it.as_secs_f64()).sum();
-        seconds(&Vec::from_iter(self.probes())) + longest * own().count() as f64 + fast_forward
+        seconds(&Vec::from_iter(self.probes())) + longest * own().count() as f64 + fast_forward_seconds(self.0)
     }
 }

@@ -11,13 +11,15 @@ use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 
 use super::loads;
-use super::replicate::trials_of;
+use super::replicate::{fast_forward_seconds, trials_of};
 use super::state::{Driver, Focus};
 use super::warm_up::Warming;
 use crate::estimate::Evidence;
 use crate::probe;
 use crate::search::{allowed_mean, tightest_limit};
 
+/// Trials are lengthened only so far that a replicate still has this many rounds.
+pub const MIN_ROUNDS: f64 = 5.0;
 const MIN_TRIAL_SECONDS: f64 = 0.1;
 /// A crash of corewise loses one round.
 const MAX_ROUND_SECONDS: f64 = 10.0;
@@ -43,7 +45,7 @@ const INTERLEAVED_QUEUE_SECONDS: f64 = 0.008;
 const CONNECTIONS_PER_CPU: Range<f64> = 8.0..64.0;
 /// If the generator was no busier than this under saturation, in CPUs, one event loop is enough.
 const ONE_LOOP_BUSY: f64 = 0.4;
-/// The most of the time left that new visitors may take to reach their places in their scripts.
+/// The most of the budget that new visitors may take to reach their places in their scripts, after each start.
 const FAST_FORWARD_SHARE: f64 = 0.4;
 /// The share of a trial that is not measured, where the queue needs time to reach its steady state.
 const SETTLING_SHARE: f64 = 0.25;
@@ -91,7 +93,7 @@ impl<'a> Round<'a> {
     }
 
     /// The seconds that a trial needs to hold enough requests, and to outlast their latency.
-    fn needed(&self) -> f64 {
+    pub fn needed(&self) -> f64 {
         let latency = self.idle.iter().copied().fold(0.0, f64::max);
         (WANTED_REQUESTS / self.slowest()).max(WANTED_LATENCIES * latency)
     }
@@ -123,7 +125,7 @@ impl<'a> Round<'a> {
         let think =
             self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
-        let longest = length / f64::max(rounds / 3.0, 5.0) / sides;
+        let longest = length / f64::max(rounds / 3.0, MIN_ROUNDS) / sides;
         self.needed()
             .max(think.as_secs_f64())
             .min(longest)
@@ -234,10 +236,12 @@ impl<'a> Round<'a> {
         let busy = |measured: &Measurement| measured.generators.iter().map(|it| it.busy.0).sum::<f64>();
         let settling = if loads[0].is_paced() { self.settling(seconds, turns.is_some()) } else { 0.0 };
         let has_visits = matches!(loads[0], Load::Users(_) | Load::Visits(_));
-        let left = self.driver.left().max(self.driver.budget / 4.0) / self.group.len() as f64;
-        let fast_forward = has_visits.then(|| millis(FAST_FORWARD_SHARE * left));
         let spec = |((deployment, load), trials): ((&&Deployment, Load), &Vec<&Trial>)| {
             let is_one_loop_enough = closed_loops(trials).all(|measured| busy(measured) < ONE_LOOP_BUSY);
+            let since_start = &trials[trials.iter().rposition(|trial| trial.spec.replicate.is_some()).unwrap_or(0)..];
+            let allowed =
+                FAST_FORWARD_SHARE * self.driver.budget / self.group.len() as f64 - fast_forward_seconds(since_start);
+            let fast_forward = (has_visits && allowed > 0.0).then(|| millis(allowed));
             TrialSpec {
                 warmup: millis(settling),
                 flow: Some(FlowSpec { classes: classes.clone(), is_one_loop_enough, fast_forward }),

@@ -5,6 +5,7 @@
 
 use corewise_model::load::Load;
 use corewise_model::trial::{Trial, TrialPurpose};
+use corewise_model::units::Share;
 
 use crate::estimate::sample::{self, is_evidence};
 use crate::estimate::speed::{self, Reading};
@@ -24,35 +25,42 @@ pub struct WarmUp {
     pub requests: u64,
     /// When the step that set the last record began and ended.
     pub record: (f64, f64),
-    /// That record over the throughput of the first step.
+    /// That record over the throughput of the second step. In the first, all clients are at a script's first page.
     gain: f64,
+    /// Whether closed loops later in the same start were no faster than that record.
+    is_confirmed: bool,
 }
 
 impl WarmUp {
     /// From the first of these trials of one deployment up to its next start.
     pub fn of<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> Self {
         let trials = trials.into_iter().skip_while(|trial| trial.spec.purpose != TrialPurpose::WarmUp).enumerate();
-        let steps = trials.take_while(|(index, trial)| {
-            trial.spec.purpose == TrialPurpose::WarmUp && (*index == 0 || trial.plan.is_none())
-        });
-        let (mut found, mut first, mut record) = (Self::default(), None, 0.0);
-        for measured in steps.filter_map(|(_, trial)| trial.measurement()) {
+        let start: Vec<_> =
+            trials.take_while(|(index, trial)| *index == 0 || trial.plan.is_none()).map(|it| it.1).collect();
+        let steps = start.iter().take_while(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
+        let (mut found, mut early, mut record) = (Self::default(), 0.0, 0.0);
+        for measured in steps.filter_map(|trial| trial.measurement()) {
             let (rate, end) = (measured.achieved().0, found.seconds + measured.duration.as_secs_f64());
             if rate > record * (1.0 + MIN_GAIN + 2.0 / (measured.completed as f64).sqrt()) {
-                (record, found.record, found.gain) = (rate, (found.seconds, end), rate / *first.get_or_insert(rate));
+                (record, found.record) = (rate, (found.seconds, end));
             }
+            early = if found.steps < 2 { rate.max(early) } else { early };
             (found.steps, found.seconds, found.requests) = (found.steps + 1, end, found.requests + measured.completed);
         }
-        found
+        let later = start.iter().skip_while(|trial| !trial.spec.load.is_paced());
+        let last =
+            later.filter(|trial| trial.spec.purpose == TrialPurpose::Saturate).filter_map(|it| it.measurement()).last();
+        let is_confirmed = last.is_some_and(|last| last.achieved().0 < record * (1.0 + 2.0 * MIN_GAIN));
+        Self { gain: Share::of(record, early).0, is_confirmed, ..found }
     }
 
     pub fn has_settled(self) -> bool {
         self.seconds >= self.record.1 * if self.gain > WARMING_GAIN { 3.0 } else { 2.0 }
     }
 
-    /// None if the warm-up was cut short while the throughput was still rising.
+    /// None if the warm-up was cut short while the throughput was still rising, and it may have risen further.
     pub fn settled_after(self) -> Option<f64> {
-        (self.gain <= WARMING_GAIN || self.record.1 <= 0.7 * self.seconds).then_some(self.record.0)
+        (self.gain <= WARMING_GAIN || self.is_confirmed || self.record.1 <= 0.7 * self.seconds).then_some(self.record.0)
     }
 }
 

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use corewise_model::flow::{LevelCounts, active_at, level_of};
 use corewise_model::measurement::Measurement;
 use corewise_model::tally::Tally;
+use corewise_model::units::Span;
 
 /// The derived class of whole pages, each of which stands for one active client.
 const PAGE: &str = "page";
@@ -38,9 +39,15 @@ fn clients(measured: &Measurement) -> Tally {
     measured.lag_corrected(has_pages.then_some(PAGE))
 }
 
-pub fn flow(measured: &Measurement, classes: impl Iterator<Item = Tally>) -> Flow {
+/// `turn` is the length of the trial's turns, if it had any.
+pub fn flow(measured: &Measurement, turn: Option<Span>, classes: impl Iterator<Item = Tally>) -> Flow {
     let (clients, seconds) = (clients(measured), measured.duration.as_secs_f64());
-    let departures = clients.scheduled() as f64 * measured.completed as f64 / measured.scheduled().max(1) as f64;
+    // A turn begins with nothing on its way, so even an idle server completes nothing in its first latency.
+    let ok = measured.observed(None).ok;
+    let in_time =
+        turn.zip(ok.quantile(0.1)).map_or(1.0, |(turn, quick)| (1.0 - quick.div_duration_f64(*turn)).max(0.1));
+    let served = (measured.completed as f64 / in_time).min(ok.count().max(measured.completed) as f64);
+    let departures = clients.scheduled() as f64 * served / measured.scheduled().max(1) as f64;
     let found: Vec<_> = parts(&clients)
         .map(|(share, _, latency)| (share, poisson(latency * measured.per_second(departures as u64).0)))
         .collect();

@@ -70,7 +70,8 @@ impl<'a> Sample<'a> {
         };
         let tallies = || slo.clauses.iter().map(|clause| measured.lag_corrected(clause.class.as_deref()));
         let flow = || {
-            let recorded = || recorded(measured, slo).unwrap_or_else(|| inferred::flow(measured, tallies()));
+            let recorded =
+                || recorded(measured, slo).unwrap_or_else(|| inferred::flow(measured, trial.spec.turn, tallies()));
             let (levels, rows) =
                 if load.is_some() { recorded() } else { (Vec::new(), vec![Vec::new(); slo.clauses.len()]) };
             let has_failed = verdict == Verdict::Fail && load.is_some() && !trial.spec.queue_grew(measured);
@@ -105,7 +106,7 @@ pub fn for_speed(trial: &Trial) -> Vec<(usize, LevelCounts)> {
         |(level, counts): (usize, LevelCounts)| (level, <[f64; 3]>::from(counts).map(|it| INFERRED_WORTH * it).into());
     let of = |measured: &Measurement| match &measured.flow {
         Some(flow) => known_levels(flow),
-        None => inferred::flow(measured, std::iter::empty()).0.into_iter().map(discounted).collect(),
+        None => inferred::flow(measured, trial.spec.turn, std::iter::empty()).0.into_iter().map(discounted).collect(),
     };
     trial.measurement().map(of).unwrap_or_default()
 }

@@ -85,7 +85,9 @@ impl Paired<'_> {
         let ratios = ratios.map(|[scaled, shape, excess]| scaled * shape.powf(shape_share) * excess.powf(shares[1]));
         let correction = scaling.map_or(0.0, |it| ratios.point.ln() - it.pairs.logs(&Draw::plain(self.blocks)).0);
         let model_error = ignored.hypot(CORRECTION_ERROR * correction);
-        Some((self.interval(&ratios, model_error), model_error))
+        // With few starts, all of the correction may be their luck.
+        let of_starts = if self.has_few_starts() { correction / (self.starts.max(1) as f64).sqrt() } else { 0.0 };
+        Some((self.interval(&ratios, model_error.hypot(of_starts)), model_error))
     }
 
     /// None unless the two took turns both saturated and under open loads.

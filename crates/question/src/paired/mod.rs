@@ -65,15 +65,19 @@ impl<'a> Paired<'a> {
         self.is_started && self.starts < MIN_STARTS
     }
 
-    /// The interval of a ratio. It allows for a `model_error`, and for the usual difference between starts if the run could
-    /// not show that.
-    fn interval(&self, ratios: &Resampled<f64>, model_error: f64) -> Interval {
-        let of_starts = match self.sides[0].iter().any(|(trial, _)| trial.spec.turn.is_some()) {
+    /// The half-width that the usual difference between starts gives a ratio of speeds, if the run could not show that.
+    pub fn start_error(&self) -> f64 {
+        let of_one = match self.sides[0].iter().any(|(trial, _)| trial.spec.turn.is_some()) {
             _ if !self.has_few_starts() => 0.0,
             true => START_HALF_WIDTH,
             false => DRIFT_HALF_WIDTH,
-        } / (self.starts.max(1) as f64).sqrt();
-        ratios.interval().widened([of_starts.hypot(model_error); 2])
+        };
+        of_one / (self.starts.max(1) as f64).sqrt()
+    }
+
+    /// The interval of a ratio that has this further `error`.
+    fn interval(&self, ratios: &Resampled<f64>, error: f64) -> Interval {
+        ratios.interval().widened([self.start_error().hypot(error); 2])
     }
 
     /// The number of rounds in which both were under load.

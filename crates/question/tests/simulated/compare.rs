@@ -194,6 +194,7 @@ fn a_baseline_that_never_warmed_up_lets_no_candidate_pass() {
     let cold = Server { warm_up: 5000.0, ..Server::steady(1000.0) };
     let result = lab([cold, Server::steady(1000.0)], 1).ask(&CompareQuestion { search, ..gated(Metric::Cpu, 1) }).0;
     assert!(result.error.as_ref().unwrap().message.contains("still warming up"), "{result:?}");
+    assert!(code(&result) == Some(ErrorCode::Undecided) && candidate(&result).broken.is_none());
 }
 
 #[test]
@@ -214,6 +215,24 @@ fn turns_are_long_enough_for_a_queue_to_build_and_for_a_delay_to_count_little() 
     // Most of the ratio's width is the model's error, which no budget narrows.
     let names_metric = |run: &CommandResult| run.doubts.iter().any(|doubt| doubt.remedy.contains("--metric"));
     assert!(rate("delayed, no budget advised", &runs, names_metric) >= 0.75);
+}
+
+#[test]
+fn the_baselines_capacity_is_right_on_a_slow_server_and_on_a_distant_one_loaded_by_several_event_loops() {
+    let distant = Server { delay: 0.2, ..Server::exponential(500.0) };
+    // By Pollaczek and Khinchine, and by the formula of the exponential queue.
+    for (server, is_split, slo, truth) in
+        [(Server::steady(50.0), false, "mean<100ms", 44.4), (distant, true, "mean<220ms", 450.0)]
+    {
+        let base = |seed| {
+            let mut lab = lab([server; 2], seed);
+            lab.generator.is_split = is_split;
+            let result = lab.ask(&CompareQuestion { search: crate::question(slo, 60.0, seed), ..question(seed) }).0;
+            details(&result).baseline.capacity.unwrap().interval
+        };
+        let runs: Vec<_> = seeds(8).map(base).collect();
+        assert!(rate(slo, &runs, |interval| covers(*interval, truth)) >= 0.75, "{runs:?}");
+    }
 }
 
 #[test]

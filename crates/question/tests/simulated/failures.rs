@@ -218,8 +218,8 @@ fn as_older(mut trial: Trial) -> Option<Trial> {
 
 #[test]
 fn a_resumed_search_warms_its_server_again_and_counts_its_earlier_trials() {
-    // It reaches its full speed after 4 s under saturation.
-    let (server, question) = (Server { warm_up: 2000.0, ..SERVER }, crate::question("mean<10ms", 90.0, 1));
+    // It reaches its full speed after 2 s under saturation.
+    let (server, question) = (Server { warm_up: 1000.0, ..SERVER }, crate::question("mean<10ms", 90.0, 1));
     let (_, whole) = lab_of(server, 1).ask(&question);
     let earlier = &whole[..whole.len() - 15];
     let open_seconds = |trials: &[Trial]| total_time(trials.iter().filter(|it| it.spec.load.is_paced())).as_secs_f64();
@@ -228,7 +228,8 @@ fn a_resumed_search_warms_its_server_again_and_counts_its_earlier_trials() {
         let result = ask(&question, &mut lab_of(server, 2), &mut history);
         let (before, after) = history.split_at(done);
         let warm = 1 + after[1..].iter().take_while(|trial| trial.spec.purpose == TrialPurpose::WarmUp).count();
-        assert!(total_time(&after[..warm]).as_secs_f64() > 3.5 && open_seconds(&after[warm..]) > 5.0);
+        let (warming, loaded) = (total_time(&after[..warm]).as_secs_f64(), open_seconds(&after[warm..]));
+        assert!(warming > 1.75 && loaded > 5.0, "{warming} {loaded}");
         let found = details(&result);
         assert!(covers(capacity(&result).interval, 900.0) && found.took.as_secs() < 92, "{:?}", found.capacity);
         assert_near(capacity(&result).interval.estimate, 900.0);

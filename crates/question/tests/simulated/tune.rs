@@ -118,7 +118,8 @@ fn finds_the_best(replaced: f64, replicas: &str) {
         let is_narrow = ratio.high.is_some_and(|high| high < 1.25 * ratio.low);
         effect.of == EffectMetric::Capacity && is_narrow && covers(ratio, capacity(best) / capacity(&without))
     });
-    assert!(covered >= 0.9);
+    // One of a handful of 95% intervals misses in one run of five.
+    assert!(covered >= 0.75);
 }
 
 #[test]

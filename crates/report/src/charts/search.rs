@@ -137,7 +137,7 @@ pub fn against_load(trials: &[Trial], subjects: &[ChartSubject]) -> Section {
                 .with_ribbon(subject.curve.iter().map(|point| (point.load, point.latency_ms.map(|ms| ms / 1e3))))
                 .with_capacity(subject.capacity)
         };
-        charts.push(chart(" at every load", [&levels[..], &[0.0]].concat()));
+        charts.push(chart(" against load", [&levels[..], &[0.0]].concat()));
         // A close-up must show the whole confidence interval, so there is none if that is wide.
         let narrow = interval
             .filter(|it| it.high.is_some_and(|high| high - it.low < 3.0 * CLOSE_UP_RANGE * it.estimate_or_low()));

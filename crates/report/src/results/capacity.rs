@@ -102,7 +102,8 @@ fn uncertainty(parts: Option<Uncertainty>, wander: Option<Share>) -> Option<(&'s
     let mut text = format!("±{sampling} from sampling");
     if wandering >= MIN_WANDERING {
         text += &format!(", ±{wandering} because the server's speed wandered");
-        text.extend(wander.map(|wander| format!(" (by {wander})")));
+        text.extend(wander.map(|wander| format!(" by {wander}")));
+        text += " during the run";
     }
     Some(("Uncertainty", text))
 }

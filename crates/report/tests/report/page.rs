@@ -120,7 +120,7 @@ fn the_trials_and_configs_of_a_long_search_take_under_half_a_megabyte() {
 fn trials_lie_on_their_side_of_the_slo_and_of_the_capacity() {
     let run = capacity_run(&["page"]);
     let page = page(&run);
-    let chart = figure(&page, "mean at every load");
+    let chart = figure(&page, "mean against load");
     let (line, capacity) = (place(chart, r#"><line x2="100%"/><text x="6""#, "y"), place(chart, "SLO mean", "x1"));
     assert_eq!(capacity, 60.11, "1,803.4 of 3,000");
     for (trial, number) in run.trials.iter().zip(1..).skip(4) {
@@ -139,7 +139,7 @@ fn trials_lie_on_their_side_of_the_slo_and_of_the_capacity() {
 fn the_curve_is_the_first_chart_and_meets_the_slo_at_the_capacity() {
     let page = page(&curve_run(60));
     let titles = Vec::from_iter(page.split("<figcaption><b>").skip(1).map(|rest| rest.split_once('<').unwrap().0));
-    assert_eq!(titles[..3], ["mean at every load", "Speed", "mean"]);
+    assert_eq!(titles[..3], ["mean against load", "Speed", "mean"]);
     let chart = figure(&page, titles[0]);
     let (line, capacity) = (place(chart, r#"><line x2="100%"/><text x="6""#, "y"), place(chart, "SLO mean", "x1"));
     let at_capacity = "<title>1,800 requests/s\nmean 5 ms (3.33 ms to 10 ms)";
@@ -153,7 +153,7 @@ fn without_a_limit_on_latency_the_curve_is_of_the_mean() {
     let mut run = curve_run(20);
     let found = &mut search_of(&mut run).objectives[0];
     (found.slo, found.curve_of) = (slo("errors<1%"), None);
-    assert_contains(figure(&page(&run), "mean at every load"), &["<polygon"]);
+    assert_contains(figure(&page(&run), "mean against load"), &["<polygon"]);
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn a_page_of_thousands_of_trials_is_small_and_lists_a_crash_among_them() {
     assert!(page.len() < 1_000_000, "{}", page.len());
     let parts = ["3000 trials", "1450 not listed", "<td>1551</td>", "malloc(65536)", "<td>3000</td>", "--csv"];
     assert_contains(page.split_once("<h2>Trials").unwrap().1, &parts);
-    assert_contains(figure(&page, "mean at every load"), &["Trial 1551,"]);
+    assert_contains(figure(&page, "mean against load"), &["Trial 1551,"]);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn each_latency_clause_and_each_class_has_its_chart() {
     let bound = |slo| objective(slo, None, 1700.0, None, LimitedBy::MaxRate);
     run.result = Some(capacity_result(vec![bound("mean<9ms,dynamic:p90<1s"), bound("errors<1%")]));
     let page = page(&run);
-    for title in ["mean at every load", "dynamic:p90 at every load", "p99 at every load"] {
+    for title in ["mean against load", "dynamic:p90 against load", "p99 against load"] {
         assert_contains(figure(&page, title), &["at least 1,700 requests/s"]);
     }
     assert!(figure(&page, "Class dynamic").contains("SLO") && !figure(&page, "Class static").contains("SLO"));
@@ -225,7 +225,7 @@ fn unavailable_cpu_is_explained_and_not_drawn() {
 #[test]
 fn runs_without_a_result_or_without_samples_have_a_page() {
     let mut run = StoredRun { result: None, ..capacity_run(&["page"]) };
-    assert_contains(&page(&run), &["unfinished", "p99 at every load"]);
+    assert_contains(&page(&run), &["unfinished", "p99 against load"]);
     while run.trials.pop().is_some() {
         assert_contains(&page(&run), &["unfinished", "To repeat this run"]);
     }

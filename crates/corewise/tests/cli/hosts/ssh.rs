@@ -13,7 +13,7 @@ use crate::support::{Finished, TestDir, wait_until};
 fn a_stack_on_one_host_is_scaled_from_two_others_as_it_is_locally() {
     let network = Network::new(TestDir::exclusive(), "lacking='server load1'; ssh_hosts server load1 load2");
     let hosts = "--on ssh://server --agent ssh://load1 --agent ssh://root@load2:22";
-    let ran = network.json(&format!("scale --stack nginx {hosts} --cores 1,2 --slo 'p90<200ms' --budget 4s --out run"));
+    let ran = network.json(&format!("scale --stack nginx {hosts} --cores 1,2 --slo 'p90<200ms' --budget 8s --out run"));
     let (ran, dir) = (ran.exits(0), &network.dir);
     ran.has("points.1.cores", 2).within("points.0.capacity.low", 500.0..).within("points.1.capacity.low", 500.0..);
     assert_eq!(dir.read("run/result.json"), ran.out);
