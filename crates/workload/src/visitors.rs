@@ -60,7 +60,7 @@ pub struct Visitors {
     /// The workload's factor on every think time.
     think: f64,
     page_class: usize,
-    fast_forward: Option<FastForward>,
+    fast_forward: Option<Box<FastForward>>,
 }
 
 /// The state of a turn in which visitors catch up with their places in their scripts.
@@ -249,7 +249,7 @@ impl Visitors {
 
     fn end_page(&mut self, client: usize, now: Duration) -> EndEffects {
         let visitor = &mut self.visitors[client];
-        if let Some(FastForward { queue, .. }) = &mut self.fast_forward {
+        if let Some(FastForward { queue, .. }) = self.fast_forward.as_deref_mut() {
             visitor.activity = Activity::Begins;
             let next = if visitor.position.is_behind() { Some(client) } else { queue.pop() };
             self.thinking.extend(next.map(|next| Reverse((now, next))));
@@ -392,7 +392,7 @@ impl Source for Visitors {
         let first = first.into_iter().map(|client| Reverse((Duration::ZERO, client))).collect();
         let paused =
             (mem::replace(&mut self.thinking, first), mem::replace(&mut self.new_visits, NewVisits::Returns(0)));
-        self.fast_forward = Some(FastForward { queue, paused });
+        self.fast_forward = Some(Box::new(FastForward { queue, paused }));
         true
     }
 
@@ -400,8 +400,8 @@ impl Source for Visitors {
         // `--max-rate` may have held back the rest of some pages, which is dropped.
         let held = BTreeSet::from_iter(self.fetching.drain().map(|Reverse((_, client))| client));
         held.iter().for_each(|&client| self.visitors[client].activity = Activity::Begins);
-        if let Some(FastForward { paused, .. }) = self.fast_forward.take() {
-            return (self.thinking, self.new_visits) = paused;
+        if let Some(fast_forward) = self.fast_forward.take() {
+            return (self.thinking, self.new_visits) = fast_forward.paused;
         }
         self.thinking.extend(held.into_iter().map(|client| Reverse((Duration::ZERO, client))));
         if let NewVisits::Arrivals(schedule) = &mut self.new_visits {

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use corewise_model::results::Interval;
 
+use super::clause::Limit;
 use super::resample::{Resampled, half_width};
 use super::sample::{self, Sample};
-use super::{Evidence, Limit, speed};
+use super::speed;
 
 /// Even a pure queue shows some excess by chance. So the excess counts more and more as the loss of capacity that it causes
 /// goes through these multiples of the steady limit's half-width.
@@ -30,10 +31,10 @@ pub struct ErrorModel {
 }
 
 impl ErrorModel {
-    pub fn of(evidence: &Evidence) -> Self {
-        let open = evidence.samples.iter().filter_map(|sample| Some((sample.load?, sample::for_speed(sample.trial))));
+    pub fn of(samples: &[Sample]) -> Self {
+        let open = samples.iter().filter_map(|sample| Some((sample.load?, sample::for_speed(sample.trial))));
         let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
-        Self { wander, departures: evidence.samples.iter().map(Sample::departures).sum() }
+        Self { wander, departures: samples.iter().map(Sample::departures).sum() }
     }
 
     pub fn interval(self, limits: &Resampled<Limit>) -> Interval {

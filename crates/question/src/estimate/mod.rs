@@ -174,7 +174,7 @@ impl Estimator<'_> {
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        ErrorModel::of(self.evidence).interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
+        ErrorModel::of(&self.evidence.samples).interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
     }
 
     /// The requests per second under a load.

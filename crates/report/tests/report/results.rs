@@ -184,7 +184,7 @@ fn a_search_tells_its_warm_up_and_the_wandering_apart_from_sampling() {
     search.objectives.push(search.objectives[0].clone());
     for shown in every_format(run.result.as_ref().unwrap()) {
         assert_contains(&shown, &["±4% from sampling, ±9% because the server", "speed wandered by 18%"]);
-        assert_eq!(["12.5 s, until", "for 75% of 60 s", "18%)"].map(|part| shown.matches(part).count()), [1; 3]);
+        assert_eq!(["12.5 s, until", "for 75% of 60 s", "by 18%"].map(|part| shown.matches(part).count()), [1; 3]);
     }
     let search = search_of(&mut run);
     (search.warm_up_seconds, search.objectives[0].uncertainty) = (None, None);
