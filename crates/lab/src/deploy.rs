@@ -78,16 +78,20 @@ impl Cluster {
         self.servers_of(&active.setup).iter().all(|host| host.client.slots.borrow().contains(&active.slot))
     }
 
-    /// Lets all stacks run.
+    /// The server hosts that have any deployment.
+    pub(crate) fn servers_in_use(&self) -> impl Iterator<Item = &ClusterHost> {
+        self.servers.iter().filter(|host| !host.client.slots.borrow().is_empty())
+    }
+
+    /// Resumes every suspended stack, by telling each host to keep all that it has.
     pub(crate) fn resume_all(&self, interrupted: &AtomicBool) -> Result<(), AgentError> {
-        let clients = self.servers.iter().map(|host| &host.client).filter(|client| !client.slots.borrow().is_empty());
-        call_all::<()>(clients.map(|client| (client, AgentCommand::Retain(client.slots.borrow().clone()))), interrupted)
-            .map(drop)
+        let keep_all = |host: &ClusterHost| AgentCommand::Retain(host.client.slots.borrow().clone());
+        call_all::<()>(self.servers_in_use().map(|host| (&host.client, keep_all(host))), interrupted).map(drop)
     }
 
     /// Lets this deployment's stack run, and suspends any others.
     pub(crate) fn activate(&self, slot: Slot, interrupted: &AtomicBool) -> Result<ServerResult<()>, AgentError> {
-        let hosts = Vec::from_iter(self.servers.iter().filter(|host| !host.client.slots.borrow().is_empty()));
+        let hosts = Vec::from_iter(self.servers_in_use());
         let commands = hosts.iter().map(|host| (&host.client, AgentCommand::Activate(slot)));
         let mut replies = hosts.iter().zip(call_all::<ServerResult<()>>(commands, interrupted)?);
         Ok(replies.try_for_each(|(host, reply)| reply.map_err(|crash| with_host_name(host, crash))))

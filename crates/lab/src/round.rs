@@ -118,7 +118,7 @@ impl<'a> Round<'a> {
 
     fn count_cpu_time(&self, sides: &[Side]) -> Result<(), AgentError> {
         let slots = Vec::from_iter(sides.iter().map(|side| side.active.slot));
-        let used = self.cluster.servers.iter().filter(|host| !host.client.slots.borrow().is_empty());
+        let used = self.cluster.servers_in_use();
         call_all::<()>(used.map(|host| (&host.client, AgentCommand::Count(slots.clone()))), self.interrupted).map(drop)
     }
 
@@ -139,12 +139,12 @@ impl<'a> Round<'a> {
         let (cluster, interrupted, spec) = (self.cluster, self.interrupted, &self.specs[place]);
         let (slot, fast_forward) = (active.slot, Turn::fast_forward(spec));
         let activate = || cluster.activate(slot, interrupted)?.map_err(TrialAbort::Crash);
-        // These may take longer than a server's own watchdogs allow its workers to be suspended.
-        let may_take_long = active.is_backlogged || fast_forward.is_some();
-        match (self.has_rivals, may_take_long) {
-            (true, true) => cluster.resume_all(interrupted)?,
-            (true, false) => activate()?,
-            (false, _) => {}
+        // A drain or a fast-forward may take longer than a rival's own watchdogs allow its workers to be suspended.
+        let resumes_rivals = self.has_rivals && (active.is_backlogged || fast_forward.is_some());
+        if resumes_rivals {
+            cluster.resume_all(interrupted)?;
+        } else if self.has_rivals {
+            activate()?;
         }
         cluster.set_target(active, interrupted)?;
         // Wait until a new request succeeds, behind those that the last trial abandoned.
@@ -163,7 +163,7 @@ impl<'a> Round<'a> {
             prepared.run_turn(turn, interrupted)?;
             self.fast_forwards[place] = Some(began.elapsed());
         }
-        if self.has_rivals && may_take_long {
+        if resumes_rivals {
             activate()?;
         }
         Ok(prepared)

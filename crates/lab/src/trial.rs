@@ -139,7 +139,8 @@ impl<'a> PreparedTrial<'a> {
         for (measured, &error) in sent.iter_mut().zip(&self.clock_errors) {
             measured.generators.iter_mut().for_each(|one| one.started_late = Span(*one.started_late + error));
         }
-        // The CPU time of an interleaved open load also holds that of the responses that came after their turns.
+        // An interleaved open load's CPU time includes the responses that came after their turns, which are not
+        // `completed`. Spreading it over a longer time keeps the CPU time per completed request right.
         let sum = |count: fn(&Measurement) -> u64| sent.iter().map(count).sum::<u64>().max(1) as f64;
         let served_over_completed = (sum(|it| it.observed(None).ok.count()) / sum(|it| it.completed)).max(1.0);
         let duration = sent.iter().map(|measured| *measured.duration).max().unwrap_or_default();

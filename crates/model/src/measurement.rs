@@ -351,6 +351,11 @@ impl Measurement {
         Rate(Share::of(count as f64, self.duration.as_secs_f64()).0)
     }
 
+    /// The 10th percentile of the ok responses' latencies, which holds little queueing.
+    pub fn unqueued_latency(&self) -> Option<Duration> {
+        self.observed(None).ok.quantile(0.1)
+    }
+
     /// The lag of all the generator's loops.
     pub fn lag(&self) -> Histogram {
         let mut lag = Histogram::COARSE;

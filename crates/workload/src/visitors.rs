@@ -401,7 +401,8 @@ impl Source for Visitors {
         let held = BTreeSet::from_iter(self.fetching.drain().map(|Reverse((_, client))| client));
         held.iter().for_each(|&client| self.visitors[client].activity = Activity::Begins);
         if let Some(fast_forward) = self.fast_forward.take() {
-            return (self.thinking, self.new_visits) = fast_forward.paused;
+            (self.thinking, self.new_visits) = fast_forward.paused;
+            return;
         }
         self.thinking.extend(held.into_iter().map(|client| Reverse((Duration::ZERO, client))));
         if let NewVisits::Arrivals(schedule) = &mut self.new_visits {

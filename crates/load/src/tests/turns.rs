@@ -151,6 +151,8 @@ fn the_turns_of_a_warm_up_are_not_counted() {
         let spec = TrialSpec { warmup: Span(ms(250)), ..spec(rate(100.0), 1000, turn) };
         let Ran { result, observed, seen, .. } = Trial::open(1).with(|it| it.spec = spec).run(delay(42));
         assert_eq!((seen.len(), observed.ok.count(), recorded(&result, 0)), (125, 100, 100));
+        // Of the ten requests of a turn, six are answered before it ends.
+        assert_eq!(result.completed, if turn.is_some() { 60 } else { 100 });
         assert_eq!((*result.duration, total(&result, |at| at.arrivals)), (ms(1000), 100.0));
         assert_near(total(&result, |at| at.seconds), 1.0, 1e-3);
     }

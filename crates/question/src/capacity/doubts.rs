@@ -89,7 +89,7 @@ fn prevailing(trials: &[&Trial], slo: &Slo) -> Vec<Doubt> {
 /// For a wide interval after a run of `seconds`. It names a budget only if sampling is the larger part.
 pub fn wide(capacity: Capacity, uncertainty: Option<Uncertainty>, seconds: f64) -> Option<Doubt> {
     let Some((width, Uncertainty { sampling, wandering })) = half_width(capacity.interval).zip(uncertainty) else {
-        let (budget, _) = longer_budget(seconds, 2.0, 1.0);
+        let budget = rounded_budget(4.0 * seconds);
         return (capacity.limited_by == LimitedBy::Server).then(|| Doubt::wide_interval(None, budget, None));
     };
     let (budget, then) = longer_budget(seconds, sampling.0, MAX_HALF_WIDTH / 2.0);
@@ -102,6 +102,11 @@ pub fn wide(capacity: Capacity, uncertainty: Option<Uncertainty>, seconds: f64) 
 /// A budget that takes a `sampling` error towards the `wanted` one, and the error that it would leave. That falls with the
 /// square root of the time spent, but a very wide interval extrapolates badly.
 pub fn longer_budget(seconds: f64, sampling: f64, wanted: f64) -> (Duration, f64) {
-    let budget = 30.0 * (seconds * (sampling / wanted).powi(2).clamp(2.0, 16.0) / 30.0).ceil();
-    (*Span::from_secs(budget), sampling * (seconds / budget).sqrt())
+    let budget = rounded_budget(seconds * (sampling / wanted).powi(2).clamp(2.0, 16.0));
+    (budget, sampling * (seconds / budget.as_secs_f64()).sqrt())
+}
+
+/// Rounds up to half a minute.
+fn rounded_budget(seconds: f64) -> Duration {
+    *Span::from_secs(30.0 * (seconds / 30.0).ceil())
 }

@@ -50,8 +50,9 @@ pub fn wide(ratio: Interval, model_error: f64, threshold: f64, seconds: f64) -> 
     let width = half_width(ratio).filter(|&width| includes_threshold && width > MAX_HALF_WIDTH)?;
     let sampling = (width * width - model_error * model_error).max(0.0).sqrt();
     let (budget, then) = longer_budget(seconds, sampling, MAX_HALF_WIDTH);
-    Some(match Some(then.hypot(model_error)).filter(|&then| then < 1.5 * MAX_HALF_WIDTH) {
-        Some(then) => Doubt::wide_ratio(Share(width), budget, Share(then)),
-        None => Doubt::ratio_stays_wide(Share(width)),
+    let then = then.hypot(model_error);
+    Some(match then < 1.5 * MAX_HALF_WIDTH {
+        true => Doubt::wide_ratio(Share(width), budget, Share(then)),
+        false => Doubt::ratio_stays_wide(Share(width)),
     })
 }

@@ -46,15 +46,16 @@ impl Counts {
         difference > MIN_DIFFERENT_SHARE + 1.5 / self.total(0).min(self.total(1)).sqrt()
     }
 
-    /// If the keys are sizes: the share of the candidate's responses that have moved beyond the size that is `margin` times
-    /// the next smaller one, and in which direction.
+    /// For counts by size: the share of the responses that are smaller on one side than on the other by more than the
+    /// factor `margin`, and the words for the candidate's size. None if chance explains it.
     fn moved(&self, margin: u64) -> Option<(Share, &'static str)> {
         let moved = |smaller: usize| {
             let beyond =
                 |size: u64| self.share(smaller, ..=size) - self.share(1 - smaller, ..=size.saturating_mul(margin));
             self.0[smaller].keys().copied().map(beyond).fold(0.0, f64::max)
         };
-        let (share, how) = if moved(1) > moved(0) { (moved(1), "under half") } else { (moved(0), "over twice") };
+        let [grown, shrunk] = [0, 1].map(moved);
+        let (share, how) = if shrunk > grown { (shrunk, "under half") } else { (grown, "over twice") };
         self.is_gross(share).then_some((Share(share), how))
     }
 }

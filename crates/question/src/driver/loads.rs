@@ -19,7 +19,7 @@ const STEP: Range<f64> = 0.02..0.1;
 /// An estimate rules out the load that its throughput suggests if it is this far from it, on a log scale, and rests on
 /// this many rounds.
 const MAX_DEPARTURE_FROM_THROUGHPUT: f64 = 0.15;
-const MIN_ROUNDS_TO_DEPART: usize = 3;
+const MIN_ROUNDS_FOR_OWN_LOADS: usize = 3;
 /// The first load, as a share of the saturated throughput.
 const FIRST_SHARE: f64 = 0.7;
 /// The load doubles while the mean latencies of all trials, closed loops included, are within this factor.
@@ -29,7 +29,7 @@ const NO_QUEUEING: f64 = 1.2;
 /// `throughput` is the requests per second of each when saturated, `seconds` the length of the trials, and `rounds` counts those so far.
 pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -> Vec<f64> {
     // One resample stands in for the estimate, which explores as far as the evidence leaves open. Several deployments
-    // would drift apart by that.
+    // use the estimate itself, since resamples would give them unlike loads.
     let draw = |blocks| if all.len() > 1 { Draw::plain(blocks) } else { Draw::random(blocks, !(rounds as u64)) };
     let limit = |evidence: &Evidence| Some(evidence.estimator()?.limit(&draw(evidence.blocks)));
     let limits: Vec<_> = all.iter().map(limit).collect();
@@ -51,7 +51,9 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -
         estimates.iter().zip(throughput).map(|(it, rate)| Some((it.as_ref()? / rate).ln())).collect::<Option<Vec<_>>>()
     {
         let mean = each.iter().sum::<f64>() / each.len() as f64;
-        if rounds < MIN_ROUNDS_TO_DEPART || each.iter().all(|own| (own - mean).abs() < MAX_DEPARTURE_FROM_THROUGHPUT) {
+        if rounds < MIN_ROUNDS_FOR_OWN_LOADS
+            || each.iter().all(|own| (own - mean).abs() < MAX_DEPARTURE_FROM_THROUGHPUT)
+        {
             estimates = throughput.iter().map(|rate| Some(rate * mean.exp())).collect();
         }
     }

@@ -35,8 +35,8 @@ const MIN_WARM_UP_SECONDS: f64 = 1.5;
 const MIN_WARM_UP_SHARE: f64 = 0.025;
 /// A gradual rise in speed does not show in fewer requests than this. A comparison has no later check for one, so its first
 /// warm-up waits for them, for up to this share of the time left.
-const TELLING_REQUESTS: u64 = 400;
-const TELLING_SHARE: f64 = 0.1;
+const COMPARE_WARM_UP_REQUESTS: u64 = 400;
+const COMPARE_WARM_UP_SHARE: f64 = 0.1;
 /// After the budget is spent, a deployment with no evidence yet is started at most so often in all.
 const MAX_ATTEMPTS: usize = 4;
 
@@ -151,7 +151,9 @@ impl Driver<'_> {
             let needed = match known {
                 Some(known) => known.record.0,
                 None if !now.has_settled() => most,
-                None if self.focus != Focus::Capacity && now.requests < TELLING_REQUESTS => TELLING_SHARE * each,
+                None if self.focus != Focus::Capacity && now.requests < COMPARE_WARM_UP_REQUESTS => {
+                    COMPARE_WARM_UP_SHARE * each
+                }
                 None => MIN_WARM_UP_SECONDS.min(MIN_WARM_UP_SHARE * each),
             };
             let left = needed.min(most).max(self.search.warmup.unwrap_or_default().as_secs_f64()) - now.seconds;

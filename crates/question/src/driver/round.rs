@@ -105,10 +105,10 @@ impl<'a> Round<'a> {
         self.trials.iter().filter_map(least).max().unwrap_or_default().as_secs_f64()
     }
 
-    /// The most seconds of a quick request's latency in which a deployment could have served others.
+    /// The seconds of latency that are not service time, such as a network's round trip, of the deployment with most.
     fn longest_delay(&self) -> f64 {
         let delay = |(trials, throughput): (&Vec<&Trial>, &f64)| {
-            let quick = trials.iter().filter_map(|trial| trial.measurement()?.observed(None).ok.quantile(0.1)).min();
+            let quick = trials.iter().filter_map(|trial| trial.measurement()?.unqueued_latency()).min();
             quick.unwrap_or_default().as_secs_f64() - 1.0 / throughput
         };
         self.trials.iter().zip(&self.throughput).map(delay).fold(0.0, f64::max)
@@ -262,13 +262,14 @@ impl<'a> Round<'a> {
         let had_errors = last(|_| true).any(|measured| measured.observed(None).errors() > 0);
         // Where no flow is recorded, the queue has to fill first.
         let has_no_flow = last(|trial| trial.spec.flow.is_some()).any(|measured| measured.flow.is_none());
-        // On a server that mostly waits, such as a distant one, nothing would depart at first.
         let idle = self.idle.iter().copied().fold(f64::INFINITY, f64::min);
-        let first_departure = if idle * self.slowest() > MIN_WAITING { 1.5 * idle } else { 0.0 };
-        match (had_errors, is_interleaved, has_no_flow) {
-            (true, ..) | (_, false, true) => SETTLING_SHARE * seconds,
-            (_, false, false) => first_departure.min(SETTLING_SHARE * seconds),
-            (_, true, _) => 0.0,
+        if had_errors || (has_no_flow && !is_interleaved) {
+            SETTLING_SHARE * seconds
+        } else if !is_interleaved && idle * self.slowest() > MIN_WAITING {
+            // On a server that mostly waits, such as a distant one, nothing would depart at first.
+            (1.5 * idle).min(SETTLING_SHARE * seconds)
+        } else {
+            0.0
         }
     }
 }

@@ -25,10 +25,10 @@ pub struct WarmUp {
     pub requests: u64,
     /// When the step that set the last record began and ended.
     pub record: (f64, f64),
-    /// That record over the throughput of the second step. In the first, all clients are at a script's first page.
+    /// That record over the faster of the first two steps. In the first, all clients are at a script's first page.
     gain: f64,
-    /// Whether closed loops later in the same start were no faster than that record.
-    is_confirmed: bool,
+    /// Whether the last closed loop before the next start was hardly faster than that record.
+    stayed_flat: bool,
 }
 
 impl WarmUp {
@@ -50,8 +50,8 @@ impl WarmUp {
         let later = start.iter().skip_while(|trial| !trial.spec.load.is_paced());
         let last =
             later.filter(|trial| trial.spec.purpose == TrialPurpose::Saturate).filter_map(|it| it.measurement()).last();
-        let is_confirmed = last.is_some_and(|last| last.achieved().0 < record * (1.0 + 2.0 * MIN_GAIN));
-        Self { gain: Share::of(record, early).0, is_confirmed, ..found }
+        let stayed_flat = last.is_some_and(|last| last.achieved().0 < record * (1.0 + 2.0 * MIN_GAIN));
+        Self { gain: Share::of(record, early).0, stayed_flat, ..found }
     }
 
     pub fn has_settled(self) -> bool {
@@ -60,7 +60,7 @@ impl WarmUp {
 
     /// None if the warm-up was cut short while the throughput was still rising, and it may have risen further.
     pub fn settled_after(self) -> Option<f64> {
-        (self.gain <= WARMING_GAIN || self.is_confirmed || self.record.1 <= 0.7 * self.seconds).then_some(self.record.0)
+        (self.gain <= WARMING_GAIN || self.stayed_flat || self.record.1 <= 0.7 * self.seconds).then_some(self.record.0)
     }
 }
 

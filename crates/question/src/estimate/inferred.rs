@@ -43,10 +43,11 @@ fn clients(measured: &Measurement) -> Tally {
 pub fn flow(measured: &Measurement, turn: Option<Span>, classes: impl Iterator<Item = Tally>) -> Flow {
     let (clients, seconds) = (clients(measured), measured.duration.as_secs_f64());
     // A turn begins with nothing on its way, so even an idle server completes nothing in its first latency.
-    let ok = measured.observed(None).ok;
-    let in_time =
-        turn.zip(ok.quantile(0.1)).map_or(1.0, |(turn, quick)| (1.0 - quick.div_duration_f64(*turn)).max(0.1));
-    let served = (measured.completed as f64 / in_time).min(ok.count().max(measured.completed) as f64);
+    let in_time = turn
+        .zip(measured.unqueued_latency())
+        .map_or(1.0, |(turn, quick)| (1.0 - quick.div_duration_f64(*turn)).max(0.1));
+    let served =
+        (measured.completed as f64 / in_time).min(measured.observed(None).ok.count().max(measured.completed) as f64);
     let departures = clients.scheduled() as f64 * served / measured.scheduled().max(1) as f64;
     let found: Vec<_> = parts(&clients)
         .map(|(share, _, latency)| (share, poisson(latency * measured.per_second(departures as u64).0)))

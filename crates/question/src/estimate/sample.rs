@@ -13,8 +13,8 @@ use corewise_model::verdict::Verdict;
 
 use super::inferred::{self, LatencyRow};
 
-/// A speed from an inferred flow scatters twice as much as one from a recorded flow, so its counts are worth this share.
-const INFERRED_WORTH: f64 = 0.25;
+/// A speed from an inferred flow scatters twice as much as one from a recorded flow, so its counts get this weight.
+const INFERRED_WEIGHT: f64 = 0.25;
 
 pub struct Sample<'a> {
     pub trial: &'a Trial,
@@ -103,7 +103,7 @@ fn recorded(measured: &Measurement, slo: &Slo) -> Option<inferred::Flow> {
 /// The counts by level from which the speed in a trial under an open load is read.
 pub fn for_speed(trial: &Trial) -> Vec<(usize, LevelCounts)> {
     let discounted =
-        |(level, counts): (usize, LevelCounts)| (level, <[f64; 3]>::from(counts).map(|it| INFERRED_WORTH * it).into());
+        |(level, counts): (usize, LevelCounts)| (level, <[f64; 3]>::from(counts).map(|it| INFERRED_WEIGHT * it).into());
     let of = |measured: &Measurement| match &measured.flow {
         Some(flow) => known_levels(flow),
         None => inferred::flow(measured, trial.spec.turn, std::iter::empty()).0.into_iter().map(discounted).collect(),
