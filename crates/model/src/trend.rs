@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use corewise_stats::Histogram;
 
+use corewise_stats::paired::median;
+
 use crate::measurement::{Measurement, TimeSlice};
 
 /// Fewer requests than this can show any trend by chance.
@@ -38,15 +40,11 @@ fn drift_by_chance(measured: &Measurement) -> f64 {
 
 /// For each third of the trial, the median of its slices' mean latencies, in seconds. One stall does not move it.
 fn typical_latencies(measured: &Measurement) -> Option<[f64; 3]> {
-    let median = |means: &mut [f64]| {
-        means.sort_by(f64::total_cmp);
-        means.get(means.len() / 2).copied()
-    };
-    let mut means: Vec<f64> = measured.slices_and_drain().filter_map(|slice| mean(measured, slice)).collect();
+    let means: Vec<f64> = measured.slices_and_drain().filter_map(|slice| mean(measured, slice)).collect();
     let third = means.len() / 3;
-    let (early, rest) = means.split_at_mut(third);
-    let (middle, late) = rest.split_at_mut(rest.len() - third);
-    Some([median(early)?, median(middle)?, median(late)?])
+    let (early, rest) = means.split_at(third);
+    let (middle, late) = rest.split_at(rest.len() - third);
+    Some([median(early.to_vec())?, median(middle.to_vec())?, median(late.to_vec())?])
 }
 
 /// The length of each stall: a jump in latency from one slice to the next that held up all the requests in flight, and

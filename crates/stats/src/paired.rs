@@ -32,7 +32,7 @@ pub fn winsorised(values: &[f64]) -> Vec<f64> {
     moved.into_iter().map(|value| mean + (value - mean) * values.len() as f64 / unmoved.max(1) as f64).collect()
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }

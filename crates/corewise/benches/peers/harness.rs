@@ -202,9 +202,7 @@ pub fn summary(ratios: impl Iterator<Item = f64> + Clone) -> (f64, String) {
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
+    corewise_stats::paired::median(values.into_iter().collect()).unwrap_or(f64::NAN)
 }
 
 pub fn met_or_missed(met: bool) -> &'static str {

@@ -28,7 +28,8 @@ pub fn scaling(harness: &Harness) -> BenchResult<()> {
             ])?;
             let is_right = target.contains(&number(&json, "/points/1/speedup/estimate")?);
             println!(
-                "{fault}: {}, target {target:?}: {}",
+                "{fault}: throughput {}, capacity {}, target {target:?}: {}",
+                interval(&json, "/points/1/throughput_speedup"),
                 interval(&json, "/points/1/speedup"),
                 met_or_missed(is_right)
             );

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::failure::Failure;
 use crate::finding::Finding;
 use crate::load::{Load, LoadUnit};
-use crate::results::{GeneratorSummary, Interval, Latencies, RequestCounts};
+use crate::results::{GeneratorSummary, Interval, Latencies, RequestCounts, RequestStats};
 use crate::slo::Slo;
 use crate::units::{Share, Span};
 
@@ -120,6 +120,14 @@ pub struct AtCapacity {
     pub megabits_per_second: f64,
     /// The load of the nearest of those trials.
     pub load: Load,
+    /// How many they are, and how many of them missed the SLO on their own.
+    #[serde(default)]
+    pub trials: usize,
+    #[serde(default)]
+    pub failed_trials: usize,
+    /// Their requests and latency over all classes.
+    #[serde(default)]
+    pub all: Option<RequestStats>,
     /// Their requests, by class.
     #[serde(default)]
     pub requests: BTreeMap<String, RequestCounts>,

@@ -100,9 +100,17 @@ pub struct CandidateResult {
     /// phrase to follow its name.
     #[serde(default)]
     pub broken: Option<String>,
+    /// Whether it or the baseline was still warming up. Its ratios then decide nothing.
+    #[serde(default)]
+    pub cold: bool,
 }
 
 impl CandidateResult {
+    /// The ratio that a gate on `metric` goes by.
+    pub fn judged_ratio(&self, metric: Metric) -> Option<Interval> {
+        self.ratio_of(metric).filter(|_| !self.cold)
+    }
+
     /// Its figure for `metric` divided by the baseline's.
     pub fn ratio_of(&self, metric: Metric) -> Option<Interval> {
         match metric {

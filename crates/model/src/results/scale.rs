@@ -74,6 +74,9 @@ pub struct ScalePoint {
     pub capacity: Option<Capacity>,
     /// The capacity divided by that of the first point. Null if the trials do not bound it.
     pub speedup: Option<Interval>,
+    /// Its saturated throughput divided by that of the first point, whatever the latency.
+    #[serde(default)]
+    pub throughput_speedup: Option<Interval>,
     /// The speedup divided by the ideal, linear speedup.
     pub efficiency: Option<Interval>,
     /// The server's CPU use at the capacity, as a share of its CPUs or of its quota.

@@ -77,15 +77,8 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     };
     // One user forms no queue that the trials could have missed.
     let low = model.low.min(passed).max(f64::from(search.scale.unit == LoadUnit::Users));
-    // No rate is carried that is beyond what the server completed at its fastest with its CPUs full. Users just wait longer.
-    let fastest = evidence
-        .trials
-        .iter()
-        .any(|trial| trial.is_server_full())
-        .then(|| evidence.throughput().max(estimate) * THROUGHPUT_MARGIN);
-    let high = model
-        .high
-        .map(|high| fastest.filter(|_| search.scale.unit != LoadUnit::Users).map_or(high, |most| high.min(most)));
+    let most = evidence.ceiling().map_or(f64::INFINITY, |ceiling| ceiling.max(estimate) * THROUGHPUT_MARGIN);
+    let high = model.high.map(|high| high.min(most));
     let interval =
         if is_bounded { Interval { low, high, ..model } } else { Interval { estimate: None, low, high: None } };
     let capacity = Capacity::new(interval, search.scale.unit, limited_by);

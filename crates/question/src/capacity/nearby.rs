@@ -1,7 +1,7 @@
 //! The traffic and the CPU use at one load, from the trials near it.
 
 use corewise_model::measurement::Measurement;
-use corewise_model::results::{AtCapacity, GeneratorSummary, Latencies};
+use corewise_model::results::{AtCapacity, GeneratorSummary, Latencies, RequestStats};
 use corewise_model::tally::Tally;
 use corewise_model::trial::Trial;
 use corewise_model::units::Share;
@@ -30,11 +30,15 @@ pub fn figures_at(level: f64, requests_per_second: f64, evidence: &Evidence) -> 
     let mut measured = all.next()?.clone();
     all.for_each(|other| measured.merge(Measurement { generators: Vec::new(), ..other.clone() }));
     let bits_each = 8.0 * Share::of(measured.bytes as f64, measured.completed as f64).0;
-    let latencies = |tally: &Tally| Latencies::new(&tally.latency(), std::slice::from_ref(evidence.slo));
+    let slos = std::slice::from_ref(evidence.slo);
+    let latencies = |tally: &Tally| Latencies::new(&tally.latency(), slos);
     Some(AtCapacity {
         requests_per_second,
         megabits_per_second: requests_per_second * bits_each / 1e6,
         load: nearest.spec.load,
+        trials: trials.len(),
+        failed_trials: trials.iter().filter(|trial| trial.verdict(evidence.slo) == Verdict::Fail).count(),
+        all: Some(RequestStats::new(&measured.observed(None), slos)),
         requests: measured.classes.iter().map(|class| (class.name.clone(), (&class.observed).into())).collect(),
         addresses: measured.addresses.clone(),
         latency_ms: measured.classes.iter().map(|class| (class.name.clone(), latencies(&class.observed))).collect(),

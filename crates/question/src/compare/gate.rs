@@ -4,7 +4,7 @@ use corewise_model::doubts::Doubt;
 use corewise_model::results::compare::{
     CandidateResult, CompareResult, ComparisonOutcome, Gate, GateResult, Metric, Tolerance,
 };
-use corewise_model::results::{CommandError, CommandResult, ErrorCode, Interval, ResultDetails};
+use corewise_model::results::{CommandError, CommandResult, ErrorCode, ResultDetails};
 use corewise_model::slo::Slo;
 
 use super::broken::{self, Broken, Sides};
@@ -26,15 +26,6 @@ pub struct Checked {
     pub candidate: CandidateResult,
     pub at_best: GateResult,
     pub doubt: Option<Doubt>,
-    /// Whether it or the baseline was still warming up. Their ratio may then be any, and so decides nothing.
-    pub is_cold: bool,
-}
-
-impl Checked {
-    /// The ratio that a gate on `metric` goes by.
-    pub fn judged_ratio(&self, metric: Metric) -> Option<Interval> {
-        self.candidate.ratio_of(metric).filter(|_| !self.is_cold)
-    }
 }
 
 impl GateRule {
@@ -57,7 +48,6 @@ impl GateRule {
             candidate: CandidateResult { broken: broken.map(|broken| broken.reason), ..candidate },
             at_best,
             doubt,
-            is_cold: false,
         }
     }
 
@@ -70,7 +60,8 @@ impl GateRule {
         unmet: Option<CommandError>,
     ) -> CommandResult {
         let worst = self.max_regression.and_then(|tolerance| {
-            let judge = |it: &Checked| tolerance.judge(self.metric, it.judged_ratio(self.metric)).max(it.at_best);
+            let judge =
+                |it: &Checked| tolerance.judge(self.metric, it.candidate.judged_ratio(self.metric)).max(it.at_best);
             let worst = checked.iter().rev().max_by_key(|it| judge(it))?;
             Some((Gate { max_regression: tolerance, metric: self.metric, result: judge(worst) }, worst))
         });
@@ -86,11 +77,11 @@ impl GateRule {
 
 fn gate_error(
     Gate { max_regression, metric, result }: Gate,
-    Checked { candidate, at_best, is_cold, .. }: &Checked,
+    Checked { candidate, at_best, .. }: &Checked,
 ) -> Option<CommandError> {
     let (name, allowed, noun) = (&candidate.side.name, max_regression.0, metric.noun());
     let reason = match candidate.ratio_of(metric) {
-        _ if *is_cold => "a server was still warming up; start a new run with a larger --budget".to_owned(),
+        _ if candidate.cold => "a server was still warming up; start a new run with a larger --budget".to_owned(),
         None if metric == Metric::Capacity => "runs at one given load have no capacity".to_owned(),
         None => format!("the {noun} could not be measured on both sides"),
         Some(ratio) if ratio.estimate.is_none() => "one of the two is known only as a bound".to_owned(),

@@ -108,7 +108,7 @@ impl CompareQuestion {
             return false;
         };
         let is_clear = |Comparison { checked, paired, .. }: &Comparison| {
-            let widened = checked.judged_ratio(self.gate.metric).and_then(|ratio| {
+            let widened = checked.candidate.judged_ratio(self.gate.metric).and_then(|ratio| {
                 let estimate = ratio.estimate.filter(|_| paired.starts >= MIN_STARTS)?;
                 Some(ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)))
             });
@@ -148,17 +148,18 @@ impl CompareQuestion {
             *ratio = ratio.widened([LATENCY_PER_SPEED * paired.start_error(); 2]);
         }
         let (baseline, side) = (side(0, &self.baseline.0, base.capacity), side(1, name, capacity));
-        let is_cold = baseline.warm_up_seconds.and(side.warm_up_seconds).is_none();
+        let cold = baseline.warm_up_seconds.and(side.warm_up_seconds).is_none();
         let candidate = CandidateResult {
             side,
-            outcome: if is_cold { ComparisonOutcome::Undecided } else { ComparisonOutcome::against(1.0, ratio) },
+            outcome: if cold { ComparisonOutcome::Undecided } else { ComparisonOutcome::against(1.0, ratio) },
             ratio: Some(ratio),
             throughput_ratio: throughput.map(|(_, ratio)| ratio),
             cpu_ratio: cpu.map(|(_, ratio)| ratio),
             latency,
             broken: None,
+            cold,
         };
-        let checked = Checked { is_cold, ..self.gate.check(candidate, &sides, slo) };
+        let checked = self.gate.check(candidate, &sides, slo);
         (paired.starts > 0 || checked.at_best == GateResult::Regression).then_some(Comparison {
             checked,
             found,

@@ -194,6 +194,7 @@ impl EvaluatedRun<'_> {
             cpu_ratio: self.cpu().zip(base.cpu()).map(|(own, base)| exponential(own.minus(base))),
             latency,
             broken: None,
+            cold: false,
         };
         Ok(gate.check(candidate, &[base, self].map(|run| run.stored.run.trials.iter().collect()), slo))
     }

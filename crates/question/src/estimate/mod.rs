@@ -83,6 +83,12 @@ impl<'a> Evidence<'a> {
         rates.fold(0.0, f64::max) / self.scale.requests_per_level
     }
 
+    /// The highest throughput, if the server's CPUs were ever full. No higher rate is carried, while users just wait longer.
+    pub fn ceiling(&self) -> Option<f64> {
+        let was_full = self.trials.iter().any(|trial| trial.is_server_full());
+        (was_full && self.scale.unit != LoadUnit::Users).then(|| self.throughput())
+    }
+
     /// A capacity under this load is none.
     pub fn lightest(&self) -> f64 {
         (LIGHTEST_SHARE * self.throughput()).max(if self.scale.unit == LoadUnit::Users { 1.0 } else { 1e-4 })
@@ -120,6 +126,7 @@ impl<'a> Evidence<'a> {
             evidence: self,
             clauses: conditions.into_iter().map(model).collect(),
             nearness: vec![1.0; self.samples.len()],
+            ceiling: self.ceiling().unwrap_or(f64::INFINITY),
             range: (self.lightest(), MAX_EXTRAPOLATION * heaviest.max(self.throughput())),
         };
         let centre = estimator.point().full.max(estimator.range.0).min(heaviest);
@@ -148,6 +155,8 @@ pub struct Estimator<'a> {
     /// Each sample's weight for being near the capacity.
     nearness: Vec<f64>,
     range: (f64, f64),
+    /// With nearly constant service times, short queues empty faster than long ones would, so the model can exceed this.
+    ceiling: f64,
 }
 
 impl Estimator<'_> {
@@ -158,7 +167,12 @@ impl Estimator<'_> {
             weights: samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]).collect(),
             ..*draw
         };
-        self.clauses.iter().map(|(clause, saturates)| clause.limit(&draw, self.range, *saturates)).collect()
+        let limit = |(clause, saturates): &(ClauseModel, bool)| {
+            let Limit { steady, full } = clause.limit(&draw, self.range, *saturates);
+            let most = if *saturates && steady.is_finite() { self.ceiling } else { f64::INFINITY };
+            Limit { steady: steady.min(most), full: full.min(most) }
+        };
+        self.clauses.iter().map(limit).collect()
     }
 
     /// The limit of the tightest clause.

@@ -99,9 +99,11 @@ impl ScaleQuestion {
             point.speedup = match (dies, sizes[0]) {
                 _ if ideal == 1.0 => Some(Interval::exactly(1.0)),
                 ([(deployment, found)], [_]) => {
+                    let paired = Paired::new(history, [base, deployment]);
+                    point.throughput_speedup = paired.throughput().map(|(_, ratio)| ratio);
                     let ratio;
                     CapacityRatio { ratio, model_error, capacity: point.capacity } =
-                        Paired::new(history, [base, deployment]).capacity([base_found, found], &self.search);
+                        paired.capacity([base_found, found], &self.search);
                     Some(ratio).filter(|ratio| ratio.low > 0.0 || ratio.estimate.is_some())
                 }
                 _ => point.capacity?.interval.ratio_to(base_capacity?.interval),
@@ -135,6 +137,7 @@ impl ScaleQuestion {
             deployment: deployment.clone(),
             capacity: if dies.is_empty() { objective.capacity } else { mean_of_dies(&dies) },
             speedup: None,
+            throughput_speedup: None,
             efficiency: None,
             server_cpu: objective.server_cpu.and_then(|share| of_quota(share, &all[0])),
             generator_cpu: objective.generator_cpu,

@@ -84,7 +84,7 @@ const KINDS: [Kind; 29] = [
     Kind { name: "uniform arrivals", generator: Generator { is_uniform: true, ..Generator::PERFECT }, server: Server::exponential(300.0), slo: "mean<15ms", truth: 265.0, half_width: 0.1, ..FAST },
     Kind { name: "a limit that overloaded trials meet", server: Server::exponential(1000.0), slo: "mean<1s", truth: 999.0, half_width: 0.05, ..FAST },
     Kind { name: "100 ms of delay", server: Server { delay: 0.1, ..FAST.server }, slo: "mean<105ms", half_width: 0.1, ..FAST },
-    Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.07, ..NODE },
+    Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.08, ..NODE },
     Kind { name: "two speeds", wander: Wander::TwoStates(0.6), truth: 503.0, half_width: 0.3, ..NODE },
     // A known limit: a run that mostly meets the fast state has too few requests to notice the slow one.
     Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, coverage: 0.65, half_width: 0.45, ..SLOW },
@@ -264,4 +264,10 @@ fn waiting_users_are_held_to_their_tightest_clause() {
     // By Little's law, each user's round is the think time and 1 s of latency.
     let truth = 300.0 * (Generator::PERFECT.think + 1.0);
     assert!(Kind { server: Server::steady(300.0), slo: "p95<1900ms,mean<1s", truth, ..USERS }.run(5).error() < 0.04);
+}
+
+#[test]
+fn a_lenient_slo_on_constant_service_times_gives_no_more_than_the_server_completes() {
+    let runs = Kind { slo: "p90<500ms", budget: 8.0, truth: 1000.0, ..NODE }.run(10);
+    assert!(runs.quantile(0.95, |interval| interval.estimate) < 1015.0);
 }

@@ -5,7 +5,7 @@ use corewise_model::results::{AtCapacity, Capacity, CapacityResult, ErrorCode, L
 use corewise_model::units::{Share, readable_time};
 use corewise_model::verdict::Verdict;
 
-use crate::format::{approximate, clauses, seconds};
+use crate::format::{approximate, clauses, plural, seconds};
 use crate::interval::capacity_parts;
 use crate::latency_table::latency_table;
 use crate::overview::{EXPLAIN, Overview, diagnosis_advice, search_limit};
@@ -58,14 +58,28 @@ fn summary(objective: &SloCapacity, search: Option<&CapacityResult>, error: Opti
     let table = at.map(|at| {
         let classes =
             at.latency_ms.iter().map(|(name, latencies)| (&**name, latencies, at.requests.get(name).copied()));
-        latency_table(&format!("At {}", short_load(at.load)), classes, std::slice::from_ref(&objective.slo))
+        let all = at.all.iter().filter(|_| at.latency_ms.len() > 1);
+        let rows = all.map(|all| ("all requests", &all.latency_ms, Some(all.requests))).chain(classes);
+        latency_table(&format!("At {}", short_load(at.load)), rows, std::slice::from_ref(&objective.slo))
     });
     facts.extend(
         objective.finding.iter().flat_map(|top| [("Diagnosis", top.message.clone()), ("Try", top.remedy.clone())]),
     );
-    facts.extend(at.map(|_| ("Latency", "in the trials just under the capacity:".to_owned())));
+    facts.extend(at.map(|at| ("Latency", table_caption(at))));
     let (facts, table) = (labelled(facts), table.unwrap_or_default());
     Summary { aside, explanation, facts, table, ..Summary::new(tone, headline) }
+}
+
+/// One slow trial can put a percentile of the table over its limit, while the capacity goes by the whole run.
+fn table_caption(at: &AtCapacity) -> String {
+    match at.failed_trials {
+        0 => "in the trials just under the capacity:".to_owned(),
+        failed => format!(
+            "in {} just under the capacity, of which {failed} missed the SLO; the estimate weighs that against the \
+             rest of the run:",
+            plural(at.trials, "trial")
+        ),
+    }
 }
 
 /// None if the capacity is unknown.
@@ -101,9 +115,8 @@ fn uncertainty(parts: Option<Uncertainty>, wander: Option<Share>) -> Option<(&'s
     };
     let mut text = format!("±{sampling} from sampling");
     if wandering >= MIN_WANDERING {
-        text += &format!(", ±{wandering} because the server's speed wandered");
-        text.extend(wander.map(|wander| format!(" by {wander}")));
-        text += " during the run";
+        text += &format!(", ±{wandering} from pauses and changes in the server's speed");
+        text.extend(wander.map(|wander| format!(", which wandered by {wander}")));
     }
     Some(("Uncertainty", text))
 }

@@ -23,7 +23,7 @@ use crate::view::ResultView;
 /// A longer name, such as a URL, does not head a column.
 const MAX_HEADING_CHARS: usize = 16;
 /// A ratio says nothing if its interval includes 1 and its bounds differ by more than this factor.
-const MAX_BOUNDS_FACTOR: f64 = 100.0;
+const MAX_BOUNDS_FACTOR: f64 = 4.0;
 
 impl ResultView for CompareResult {
     fn summaries(&self) -> Vec<Summary> {
@@ -35,8 +35,9 @@ impl ResultView for CompareResult {
         let with = |outcome| self.candidates.iter().filter(move |one| one.outcome == outcome && one.broken.is_none());
         let level = |one: &&CandidateResult| one.ratio.map_or(0.0, |ratio| ratio.estimate_or_low());
         let fails_gate = |one: &CandidateResult| {
-            self.gate
-                .is_some_and(|it| it.max_regression.judge(it.metric, one.ratio_of(it.metric)) == GateResult::Regression)
+            self.gate.is_some_and(|it| {
+                it.max_regression.judge(it.metric, one.judged_ratio(it.metric)) == GateResult::Regression
+            })
         };
         let best = with(ComparisonOutcome::Better)
             .filter(|one| !fails_gate(one))
@@ -156,7 +157,7 @@ fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>
 fn ratio_cell(result: &CompareResult, ratio: Interval) -> String {
     let Interval { low, high, .. } = ratio;
     let says_nothing = 0.0 < low && low < 1.0 && high.is_some_and(|high| high > f64::max(1.0, MAX_BOUNDS_FACTOR * low));
-    if says_nothing && result.pairs.is_some() { "too few rounds".to_owned() } else { interval::ratio(ratio) }
+    if says_nothing && result.pairs.is_some() { "too few requests".to_owned() } else { interval::ratio(ratio) }
 }
 
 /// A percentile with too few samples for a ratio has a row only if the SLO names it.
@@ -189,7 +190,11 @@ fn gate_summary(compared: &CompareResult, Gate { max_regression, metric, result 
     };
     let (broken, sound): (Vec<_>, Vec<_>) = compared.candidates.iter().partition(|one| one.broken.is_some());
     let mut reasons: Vec<_> = broken.iter().map(|one| format!("{} is broken", one.side.name)).collect();
-    if broken.is_empty() || sound.iter().any(|one| max_regression.judge(metric, one.ratio_of(metric)) == result) {
+    let (cold, warm): (Vec<_>, Vec<_>) = sound.into_iter().partition(|one: &&CandidateResult| one.cold);
+    if !cold.is_empty() && result == GateResult::Undecided {
+        reasons.push("a server was still warming up".to_owned());
+    }
+    if reasons.is_empty() || warm.iter().any(|one| max_regression.judge(metric, one.ratio_of(metric)) == result) {
         reasons.push(by_metric);
     }
     let aside = compared.ended_early.then(|| "clear enough to end the run early".to_owned());

@@ -45,6 +45,9 @@ fn search() -> CommandResult {
         requests_per_second: 1234.0,
         megabits_per_second: 1.0,
         load: serde_json::from_value(json!({"users": 1})).unwrap(),
+        trials: 5,
+        failed_trials: 1,
+        all: None,
         requests: Default::default(),
         latency_ms: [("page".to_owned(), latencies())].into(),
         addresses: Default::default(),
@@ -128,7 +131,7 @@ fn a_capacity_in_users_comes_with_its_request_rate_and_think_time() {
 #[test]
 fn a_comparison_names_its_columns_and_the_load_of_its_latencies() {
     for shown in every_format(&comparison()) {
-        assert_contains(&shown, &["latency at 200 users:", "too few rounds"]);
+        assert_contains(&shown, &["latency at 200 users:", "too few requests"]);
     }
     let shown = terminal(&comparison(), 100);
     assert!(shown.lines().any(|line| line.split_whitespace().eq(["old", "new", "ratio"])), "{shown}");
@@ -183,7 +186,7 @@ fn a_search_tells_its_warm_up_and_the_wandering_apart_from_sampling() {
     let search = search_of(&mut run);
     search.objectives.push(search.objectives[0].clone());
     for shown in every_format(run.result.as_ref().unwrap()) {
-        assert_contains(&shown, &["±4% from sampling, ±9% because the server", "speed wandered by 18%"]);
+        assert_contains(&shown, &["±4% from sampling, ±9% from pauses", "wandered by 18%"]);
         assert_eq!(["12.5 s, until", "for 75% of 60 s", "by 18%"].map(|part| shown.matches(part).count()), [1; 3]);
     }
     let search = search_of(&mut run);

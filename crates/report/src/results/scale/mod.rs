@@ -73,6 +73,9 @@ fn summary(curve: &ScalingCurve, per: ScaleStep) -> Summary {
     let no_fit = || format!("none: {}", curve.fit_withheld.as_deref().unwrap_or_default());
     let fit = curve.fit.as_ref().map_or_else(no_fit, |fit| fit_text(fit, per, largest));
     let mut facts = vec![("SLO", clauses(&curve.slo)), ("USL fit", fit)];
+    if let Some((point, ratio)) = curve.points.iter().rev().find_map(|it| Some((it, it.throughput_speedup?))) {
+        facts.push(("Throughput", format!("{} with {}, when saturated", interval::ratio(ratio), point.name)));
+    }
     if let Some(first) = curve.points.first().filter(|first| !first.dies.is_empty()) {
         facts.push(("Base", format!("the mean of {}", Vec::from_iter(first.dies.iter().map(die_text)).join("; "))));
     }
@@ -190,6 +193,7 @@ mod tests {
             deployment: Default::default(),
             capacity: Some(Capacity::new(at_least(low), LoadUnit::Users, LimitedBy::Server)),
             speedup: None,
+            throughput_speedup: None,
             efficiency: None,
             server_cpu: None,
             generator_cpu: None,
