@@ -6,6 +6,7 @@ use std::time::Duration;
 use corewise_http::body::Body;
 use corewise_http::request::{BadRequest, Request, header_buffer};
 use corewise_model::load::Load;
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, ParseContext};
@@ -53,16 +54,16 @@ fn read(name: &str, input: &[u8], folder: &Path) -> Option<Workload> {
     let environment = |name: &str| (name == "SECRET").then(|| b"a&b\r\nX: y".to_vec());
     let loaded =
         file::parse(name, input, &ParseContext { folder, environment: &environment, default_think: Span::default() });
-    let loaded = loaded.ok()?;
-    Some(Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, Span::default()) })
+    Some(loaded.ok()?.workload)
 }
 
 fn send(workload: &Workload, response: &[u8]) -> Option<()> {
     drop((workload.to_string(), workload.scale()));
     let (load, end) = (Load::Connections(Count(1)), Duration::from_secs(1 << 30));
     let origin = Origin { authority: "host", is_tls: false };
+    let spec = TrialSpec::new(TrialPurpose::Given, load, Span::default(), Span::default(), 0);
     let mut source = workload
-        .source_factory(origin, &Sequences::default(), load, None)
+        .source_factory(origin, &Sequences::default(), Default::default(), &spec)
         .ok()?
         .source(load, LoadShare::WHOLE, 1)
         .ok()?;

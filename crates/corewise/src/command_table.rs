@@ -9,6 +9,7 @@ macro_rules! with_commands {
             make_a_run: [
                 Capacity(capacity) = "capacity",
                 Load(load) = "load",
+                Probe(probe) = "probe",
                 Scale(scale) = "scale",
                 Explain(explain) = "explain",
                 Tune(tune) = "tune",

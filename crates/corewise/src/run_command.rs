@@ -24,7 +24,7 @@ impl RunCommand {
 
     /// Whether it searches within a time budget. Such a run always gets a folder, and can be resumed.
     pub fn is_search(self) -> bool {
-        !matches!(self, Load | Replay | Cost)
+        !matches!(self, Load | Probe | Replay | Cost)
     }
 
     /// Whether `--cores` and `--cpu-quota` may be lists.

@@ -28,8 +28,9 @@ pub struct Head {
     pub grpc_status: Option<u16>,
 }
 
-/// Receives the headers and content of the final response. `()` ignores them at no cost.
+/// Receives the status, headers and content of the final response. `()` ignores them at no cost.
 pub trait Observer {
+    fn status(&mut self, _status: u16) {}
     fn header(&mut self, _name: &str, _value: &[u8]) {}
     fn content(&mut self, _bytes: &[u8]) {}
 }
@@ -151,6 +152,7 @@ fn framing(
     }
     let (mut length, mut coded, mut close, mut keep_alive) = (None, None, status == 101, response.version == Some(1));
     let (mut grpc_status, mut trailers) = (None, None);
+    observer.status(status);
     for &httparse::Header { name, value } in response.headers.iter() {
         observer.header(name, value);
         if name.eq_ignore_ascii_case("content-length") {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use crate::connection::{AgentConnection, AgentExit, Disconnect, Outgoing};
 use crate::folder::positions::RunPositions;
 use crate::launch::AgentEndpoint;
-use crate::protocol::{AgentCommand, LoadSummary, Slot, internal};
+use crate::protocol::{AgentCommand, LoadSummary, Slot, Update, internal};
 use crate::wire::IDLE_TIMEOUT;
 
 /// How often a wait checks for an interruption, and polls the other agents.
@@ -173,6 +173,14 @@ impl AgentClient {
     /// Reads a value from the connection, or returns the default if there is none.
     pub fn read<T: Default>(&self, read: impl FnOnce(&AgentConnection) -> T) -> T {
         self.connection.borrow().as_ref().map(read).unwrap_or_default()
+    }
+
+    pub fn take_updates(&self) -> Vec<Update> {
+        self.connection
+            .borrow_mut()
+            .as_mut()
+            .map(|connection| std::mem::take(&mut connection.updates))
+            .unwrap_or_default()
     }
 
     pub fn close_input(&self) {

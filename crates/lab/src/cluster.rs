@@ -1,5 +1,6 @@
 //! The hosts of a run. They are connected and inspected before anything starts, and restored at the end.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::OnceLock;
@@ -10,11 +11,13 @@ use std::time::{Duration, Instant};
 use corewise_model::results::{CommandError, ErrorCode};
 use corewise_sys::threads::joined;
 
+use corewise_workload::setup::store::SetupState;
+
 use crate::client::{AgentClient, AgentError, AgentLaunch, call_all};
 use crate::folder::positions::RunPositions;
 use crate::host::ClusterHost;
 use crate::launch::{AgentEndpoint, Launcher, ServerLauncher};
-use crate::protocol::{AgentCommand, internal};
+use crate::protocol::{AgentCommand, Slot, internal};
 use crate::query::{HostInfo, Query};
 
 /// A relative speed above this counts as 1, since the difference is within the noise of so short a benchmark.
@@ -32,6 +35,8 @@ pub struct Cluster {
     /// The speed of each generator's cores, relative to the fastest.
     pub(crate) speeds: Vec<f64>,
     pub positions: RunPositions,
+    /// What the shared set-up of each running deployment has captured.
+    pub(crate) setups: RefCell<BTreeMap<Slot, Box<SetupState>>>,
 }
 
 impl Cluster {
@@ -83,7 +88,7 @@ impl Cluster {
                 generator.rename(format!("{} (load)", generator.name));
             }
         }
-        Ok(Self { speeds: speeds(&generators)?, servers, generators, positions })
+        Ok(Self { speeds: speeds(&generators)?, servers, generators, positions, setups: Default::default() })
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &ClusterHost> + Clone {

@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 
 use crate::clock::ClockOffset;
 use crate::folder::positions::RunPositions;
-use crate::protocol::{AgentCommand, AgentMessage, Greeting, VERSION};
+use crate::protocol::{AgentCommand, AgentMessage, Greeting, Update, VERSION};
 use crate::wire::{self, HEARTBEAT, IDLE_TIMEOUT, LastReceived};
 
 /// How long a launcher gets to log in or be scheduled.
@@ -37,6 +37,8 @@ pub struct AgentConnection {
     launched: Instant,
     last_received: LastReceived,
     offset: Arc<Mutex<Option<ClockOffset>>>,
+    /// Those that have come while replies were awaited, and have not been taken.
+    pub updates: Vec<Update>,
     /// The agent's final message.
     end: Option<Result<(), CommandError>>,
 }
@@ -94,6 +96,7 @@ impl AgentConnection {
             launched,
             last_received,
             offset,
+            updates: Vec::new(),
             end: None,
         })
     }
@@ -110,6 +113,7 @@ impl AgentConnection {
     pub fn reply(&mut self, timeout: Duration) -> Result<Option<Result<Box<RawValue>, CommandError>>, Disconnect> {
         loop {
             match self.messages.recv_timeout(timeout) {
+                Ok(AgentMessage::Update(update)) => self.updates.push(update),
                 Ok(AgentMessage::Reply(_)) if self.pending_replies > 1 => self.pending_replies -= 1,
                 Ok(AgentMessage::Reply(reply)) => {
                     self.pending_replies = 0;

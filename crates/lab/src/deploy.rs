@@ -56,6 +56,7 @@ impl Cluster {
 
     /// Stops all other deployments, on all their hosts.
     pub(crate) fn retain(&self, slots: &BTreeSet<Slot>, interrupted: &AtomicBool) -> Result<(), AgentError> {
+        self.setups.borrow_mut().retain(|slot, _| slots.contains(slot));
         if self.hosts().all(|host| host.client.slots.borrow().is_subset(slots)) {
             return Ok(());
         }
@@ -157,6 +158,11 @@ impl Cluster {
                 load_target.workload.files().try_for_each(|path| host.client.upload(path))?;
                 commands.push((&host.client, AgentCommand::SetTarget(active.slot, load_target.into())));
                 updated.push(host);
+                // An agent that was lost and started again has missed it.
+                let setup = self.setups.borrow().get(&active.slot).cloned();
+                setup
+                    .into_iter()
+                    .try_for_each(|state| host.client.send_command(AgentCommand::Setup(active.slot, state)))?;
             }
         }
         call_all::<()>(commands, interrupted)?;

@@ -14,17 +14,19 @@ use corewise_model::failure::ServerFailure;
 use corewise_model::host_settings::AppliedSetting;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::{CommandError, ErrorCode};
+use corewise_model::timeline::LiveReading;
 use corewise_model::trial::TrialSpec;
 use corewise_stack::ReservedPorts;
 use corewise_workload::Workload;
 use corewise_workload::sequences::SequencePositions;
+use corewise_workload::setup::store::SetupState;
 use corewise_workload::site::ServedSite;
 use serde::{Deserialize, Serialize};
 
 use crate::query::Query;
 use crate::setup::ServerHost;
 
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The number by which agents know a deployment, from one start until it is stopped.
 pub type Slot = usize;
@@ -68,6 +70,8 @@ pub enum AgentCommand {
         bytes: String,
     },
     SetTarget(Slot, Box<LoadTarget>),
+    /// Passes on what another generator has said of the shared set-up. It has no reply, and may come during a turn.
+    Setup(Slot, Box<SetupState>),
     /// Prepares to send load in a trial.
     Prepare(Slot, Box<TrialSpec>, Vec<LoopAssignment>, SequencePositions),
     /// Sends the trial's load for one turn, from this time on the agent's clock or at once. The reply comes after the
@@ -91,7 +95,7 @@ pub struct LoadSummary {
 
 impl AgentCommand {
     pub fn has_reply(&self) -> bool {
-        !matches!(self, Self::Ping(_) | Self::File { .. } | Self::Stop(_) | Self::EndEarly)
+        !matches!(self, Self::Ping(_) | Self::File { .. } | Self::Setup(..) | Self::Stop(_) | Self::EndEarly)
     }
 }
 
@@ -103,9 +107,19 @@ pub enum AgentMessage {
     },
     /// A generator's sequence positions. This is not a reply, and can arrive at any time.
     Reached(SequencePositions),
+    /// This is not a reply either.
+    Update(Update),
     Reply(Result<Box<serde_json::value::RawValue>, CommandError>),
     /// The agent has cleaned up. The error says what it could not restore.
     End(Result<(), CommandError>),
+}
+
+/// What an agent says of its own accord during a trial.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Update {
+    Reading(LiveReading),
+    /// The shared set-up has run, or has to run again.
+    Setup(Slot, Box<SetupState>),
 }
 
 /// A result whose error is the server's fault, not corewise's.

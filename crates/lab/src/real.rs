@@ -17,6 +17,7 @@ use crate::deploy::ActiveDeployment;
 use crate::protocol::{Slot, StackMetadata};
 use crate::round::Round;
 use crate::setup::DeploymentSetup;
+use crate::trial::OnReading;
 
 /// Gives the setup of a deployment that is to be started, or the reason why there can be none.
 pub type SetupFor<'a> = &'a dyn Fn(&Deployment) -> Result<DeploymentSetup, CommandError>;
@@ -61,11 +62,17 @@ impl<'a> RealLab<'a> {
     }
 
     /// Runs a trial on each of some deployments, which are kept running together. Any others are stopped.
-    pub fn run(&mut self, specs: &[TrialSpec], setup_for: SetupFor) -> Result<Vec<Trial>, CommandError> {
+    pub fn run(
+        &mut self,
+        specs: &[TrialSpec],
+        setup_for: SetupFor,
+        on_reading: OnReading,
+    ) -> Result<Vec<Trial>, CommandError> {
         self.has_lost_host = false;
         let (cluster, interrupted) = (self.cluster, self.interrupted.clone());
         cluster.reconnect(&interrupted)?;
         let mut round = Round::new(cluster, &interrupted, specs, self.idle_since);
+        round.on_reading = on_reading;
         let lost = match self.attempt(&mut round, setup_for).inspect_err(|_| round.stop_agents()) {
             Ok(()) => "the round has two trials of one deployment".to_owned(),
             Err(AgentError::Command(error)) => return Err(error),

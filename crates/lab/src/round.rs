@@ -15,7 +15,7 @@ use crate::client::{AgentError, call_all};
 use crate::cluster::Cluster;
 use crate::deploy::ActiveDeployment;
 use crate::protocol::{AgentCommand, LoadSummary};
-use crate::trial::{HostResults, PreparedTrial, TrialAbort};
+use crate::trial::{HostResults, OnReading, PreparedTrial, TrialAbort};
 
 /// The longest wait for a server to finish the requests that timed out.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,13 +33,24 @@ pub struct Round<'a> {
     pub charged_until: Instant,
     /// Whether more than one deployment is running, so that stacks are suspended while they wait.
     pub has_rivals: bool,
+    pub on_reading: OnReading<'a>,
 }
 
 impl<'a> Round<'a> {
     pub fn new(cluster: &'a Cluster, interrupted: &'a AtomicBool, specs: &'a [TrialSpec], began: Instant) -> Self {
         let (trials, took) = (vec![None; specs.len()], vec![Duration::ZERO; specs.len()]);
         let fast_forwards = vec![None; specs.len()];
-        Self { cluster, interrupted, specs, trials, took, fast_forwards, charged_until: began, has_rivals: false }
+        Self {
+            cluster,
+            interrupted,
+            specs,
+            trials,
+            took,
+            fast_forwards,
+            charged_until: began,
+            has_rivals: false,
+            on_reading: &drop,
+        }
     }
 
     /// The length of a turn, if the trials are to be interleaved. A probe or a replay cannot be.
@@ -74,7 +85,7 @@ impl<'a> Round<'a> {
     pub fn run_whole(&mut self, place: usize, active: &mut ActiveDeployment) -> Result<(), AgentError> {
         let spec = &self.specs[place];
         let results = self.prepare(place, active).and_then(|mut prepared| {
-            let results = prepared.run_whole(spec, self.interrupted)?;
+            let results = prepared.run_whole(spec, self.interrupted, self.on_reading)?;
             active.is_backlogged = prepared.has_timeout;
             Ok(results)
         });
@@ -137,10 +148,10 @@ impl<'a> Round<'a> {
 
     fn prepare(&mut self, place: usize, active: &mut ActiveDeployment) -> Result<PreparedTrial<'a>, TrialAbort> {
         let (cluster, interrupted, spec) = (self.cluster, self.interrupted, &self.specs[place]);
-        let (slot, fast_forward) = (active.slot, Turn::fast_forward(spec));
+        let (slot, preparations) = (active.slot, Turn::preparations(spec, &active.setup.workload));
         let activate = || cluster.activate(slot, interrupted)?.map_err(TrialAbort::Crash);
-        // A drain or a fast-forward may take longer than a rival's own watchdogs allow its workers to be suspended.
-        let resumes_rivals = self.has_rivals && (active.is_backlogged || fast_forward.is_some());
+        // A drain or a preparation may take longer than a rival's own watchdogs allow its workers to be suspended.
+        let resumes_rivals = self.has_rivals && (active.is_backlogged || !preparations.is_empty());
         if resumes_rivals {
             cluster.resume_all(interrupted)?;
         } else if self.has_rivals {
@@ -152,14 +163,14 @@ impl<'a> Round<'a> {
         let began = Instant::now();
         while active.is_backlogged && began.elapsed() < DRAIN_TIMEOUT {
             let mut prepared = cluster.prepare(active, &probe, interrupted)?;
-            prepared.run_whole(&probe, interrupted)?;
+            prepared.run_whole(&probe, interrupted, &drop)?;
             active.is_backlogged = prepared.has_timeout;
         }
         // Set now, since an aborted trial leaves its requests behind too.
         active.is_backlogged = true;
         let mut prepared = cluster.prepare(active, spec, interrupted)?;
-        if let Some(turn) = fast_forward {
-            let began = Instant::now();
+        let began = Instant::now();
+        for turn in preparations {
             prepared.run_turn(turn, interrupted)?;
             self.fast_forwards[place] = Some(began.elapsed());
         }

@@ -7,6 +7,7 @@ use corewise_load::Turn;
 use corewise_model::failure::ServerFailure;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::ErrorCode;
+use corewise_model::timeline::LiveReading;
 use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::Span;
 
@@ -15,11 +16,14 @@ use crate::cluster::Cluster;
 use crate::connection::AgentConnection;
 use crate::deploy::{ActiveDeployment, with_host_name};
 use crate::host::ClusterHost;
-use crate::protocol::{AgentCommand, LoadSummary, ServerMetrics, ServerResult, Slot};
+use crate::protocol::{AgentCommand, LoadSummary, ServerMetrics, ServerResult, Slot, Update};
 
 /// The time allowed for the start command to reach the agents, beyond the round trip: in total, and for each agent.
 const START_DELAY: Duration = Duration::from_millis(1);
 const START_DELAY_PER_AGENT: Duration = Duration::from_micros(500);
+
+/// Takes the readings of a trial that has a timeline, as they come.
+pub type OnReading<'a> = &'a dyn Fn(LiveReading);
 
 /// What each host measured.
 pub struct HostResults<'a> {
@@ -67,13 +71,37 @@ impl Cluster {
         let prepare = |loops| AgentCommand::Prepare(slot, spec.clone().into(), loops, self.positions.current());
         call_all::<()>(clients(&generators).into_iter().zip(loops.into_iter().map(prepare)), interrupted)?;
         let (servers, clock_errors) = (self.servers_of(setup), vec![Duration::ZERO; generators.len()]);
+        self.relay_updates(&drop)?;
         Ok(PreparedTrial { cluster: self, slot, servers, generators, clock_errors, has_timeout: false })
+    }
+
+    /// Passes on what the agents have said: readings to `on_reading`, and a shared set-up to the other generators.
+    fn relay_updates(&self, on_reading: OnReading) -> Result<(), AgentError> {
+        for (host, update) in
+            self.hosts().flat_map(|host| host.client.take_updates().into_iter().map(move |it| (host, it)))
+        {
+            match update {
+                Update::Reading(reading) => on_reading(reading),
+                Update::Setup(slot, state) => {
+                    let others = self.generators.iter().filter(|other| !std::ptr::eq(*other, host));
+                    let mut others = others.filter(|other| other.client.slots.borrow().contains(&slot));
+                    others.try_for_each(|other| other.client.send_command(AgentCommand::Setup(slot, state.clone())))?;
+                    self.setups.borrow_mut().insert(slot, state);
+                }
+            }
+        }
+        Ok(())
     }
 }
 
 impl<'a> PreparedTrial<'a> {
     /// Runs the trial in one turn, with telemetry and any instrument.
-    pub fn run_whole(&mut self, spec: &TrialSpec, interrupted: &AtomicBool) -> Result<HostResults<'a>, TrialAbort> {
+    pub fn run_whole(
+        &mut self,
+        spec: &TrialSpec,
+        interrupted: &AtomicBool,
+        on_reading: OnReading,
+    ) -> Result<HostResults<'a>, TrialAbort> {
         let watch = |client| (client, AgentCommand::Watch(self.slot, spec.clone().into()));
         call_all::<()>(clients(&self.servers).into_iter().map(watch), interrupted)?;
         let moment = start_moment(&clients(self.servers.iter().chain(&self.generators)));
@@ -89,6 +117,7 @@ impl<'a> PreparedTrial<'a> {
             if keeps_partial && signal.load(Ordering::Relaxed) && !std::mem::replace(&mut is_ending, true) {
                 self.generators.iter().try_for_each(|host| host.client.send_command(AgentCommand::EndEarly))?;
             }
+            self.cluster.relay_updates(on_reading)?;
             // Before it is told to stop, a server replies only to report a crash.
             self.servers.iter().try_for_each(|host| {
                 match host.client.poll::<ServerResult<ServerMetrics>>(Duration::ZERO)? {
@@ -98,14 +127,18 @@ impl<'a> PreparedTrial<'a> {
             })
         };
         self.has_timeout |= gather::<bool, _>(&clients(&self.generators), interrupted, on_poll)?.contains(&true);
-        self.finish(AgentCommand::Stop, interrupted)
+        let results = self.finish(AgentCommand::Stop, interrupted)?;
+        self.cluster.relay_updates(on_reading)?;
+        Ok(results)
     }
 
     /// Runs one turn of an interleaved trial, and returns whether a request timed out in it.
     pub fn run_turn(&mut self, turn: Turn, interrupted: &AtomicBool) -> Result<bool, AgentError> {
         let generators = clients(&self.generators);
         self.start_turn(turn, (generators.len() > 1).then(|| start_moment(&generators)))?;
-        let has_timeout = gather::<bool, AgentError>(&generators, interrupted, || Ok(()))?.contains(&true);
+        let relay = || self.cluster.relay_updates(&drop);
+        let has_timeout = gather::<bool, AgentError>(&generators, interrupted, relay)?.contains(&true);
+        relay()?;
         self.has_timeout |= has_timeout;
         Ok(has_timeout)
     }
@@ -133,7 +166,8 @@ impl<'a> PreparedTrial<'a> {
     ) -> Result<HostResults<'a>, TrialAbort> {
         let finish = |client| (client, AgentCommand::Finish(self.slot));
         let mut sent: Vec<Measurement> = call_all(clients(&self.generators).into_iter().map(finish), interrupted)?;
-        if sent.iter().all(|measured| measured.interrupted && measured.scheduled() + measured.unfinished == 0) {
+        let is_empty = |it: &Measurement| it.interrupted && it.halt.is_none() && it.scheduled() + it.unfinished == 0;
+        if sent.iter().all(is_empty) {
             return Err(ErrorCode::Interrupted.with_message("interrupted before anything was measured").into());
         }
         for (measured, &error) in sent.iter_mut().zip(&self.clock_errors) {

@@ -15,7 +15,7 @@ use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker, TlsStats};
 use corewise_model::trial::TrialSpec;
-use corewise_model::units::{Count, Span};
+use corewise_model::units::{Count, Share, Span};
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::SourceFactory;
@@ -25,6 +25,7 @@ use crate::admission::{Admission, Hold};
 use crate::coalescing::Coalescing;
 use crate::connection::{AttemptEnd, InFlight, Response, ResponseSink};
 use crate::dispatch::Dispatcher;
+use crate::examples::{ErrorBodies, SeenExchange};
 use crate::job::{GeneratorJob, LoopTrial, StopFlags, Turn};
 use crate::os::{Event, Events, Poller};
 use crate::pacer::Pacer;
@@ -33,6 +34,7 @@ use crate::pool_growth::PoolGrowth;
 use crate::preconnect::PoolSize;
 use crate::recorder::{Recorder, RequestEnd};
 use crate::throttle::Throttle;
+use crate::ticks::TickRecorder;
 use crate::transport::BUFFER_BYTES;
 use crate::{catch_up, preconnect};
 
@@ -152,16 +154,18 @@ impl<'a> EventLoop<'a> {
         }
         let mut recorder = Recorder::new(&trial.spec, &job.workload, addresses);
         recorder.preconnected(pool.connections().saturating_sub(kept));
+        let own_share = Share::of(share.width as f64, share.of as f64);
+        recorder.ticks = trial.ticks.map(|out| TickRecorder::new(out, own_share, job.workload.classes().len()));
         let source_load = job.source_load(load, share, pool.streams());
         let sink = match sink {
             Some(mut sink) => {
                 let parked = sources.set_load(&mut sink.source, source_load, share, seed).map_err(io::Error::other)?;
                 parked.into_iter().for_each(|client| pool.close_client(client));
-                sink
+                ResponseSink { error_bodies: ErrorBodies::default(), ..sink }
             }
             None => {
                 let source = sources.source(source_load, share, seed).map_err(io::Error::other)?;
-                ResponseSink { source, ends: VecDeque::new(), tls_error: None }
+                ResponseSink { source, error_bodies: ErrorBodies::default(), ends: VecDeque::new(), tls_error: None }
             }
         };
         let growth = PoolGrowth::new(pool.connections(), fastest_handshake);
@@ -195,10 +199,10 @@ impl<'a> EventLoop<'a> {
 
     /// Runs one turn from `start`, and waits for its responses. Returns whether any request timed out.
     pub fn run_turn(&mut self, turn: Turn, start: Instant) -> io::Result<bool> {
-        if !turn.is_fast_forward {
-            return self.send_load(turn, start);
-        } else if !self.sink.source.fast_forward(self.min_latency) {
-            return Ok(false);
+        match turn.preparation {
+            None => return self.send_load(turn, start),
+            Some(preparation) if !self.sink.source.prepare(preparation, self.min_latency) => return Ok(false),
+            Some(_) => {}
         }
         // These visitors do not think, so they are a closed loop.
         let throttle = self.job.throttle(Load::Connections(Count(1)), self.share);
@@ -212,6 +216,7 @@ impl<'a> EventLoop<'a> {
         let mut events = Events::with_capacity(MAX_EVENTS_PER_POLL);
         (self.next_tick, self.earliest_deadline, self.coalescing, self.has_timeout) = Default::default();
         self.recorder.start_turn(turn);
+        self.sink.error_bodies.from = turn.warmup;
         self.admission.start_turn();
         self.pacer.start_turn(start);
         close_stale(&mut self.pool, &mut self.pacer.poller, &mut self.sink, &mut self.read_buffer)?;
@@ -284,7 +289,7 @@ impl<'a> EventLoop<'a> {
         let deadline = if request.scheduled_at < end { now } else { end } + *self.job.workload.timeout;
         self.earliest_deadline = self.earliest_deadline.min(deadline);
         let address = self.dispatcher.begin(&request);
-        self.recorder.sent(&request, address);
+        self.recorder.sent(&request, address, now);
         Some(InFlight { request, deadline, address, retries: 0 })
     }
 
@@ -408,8 +413,14 @@ impl<'a> EventLoop<'a> {
                 AttemptEnd::TimedOut => RequestEnd::TimedOut,
                 AttemptEnd::Response(response) => {
                     self.admission.growth.on_response(deadline - *self.job.workload.timeout, self.pacer.now);
+                    if (300..400).contains(&response.status) && self.follow_redirect(in_flight, response.status) {
+                        continue;
+                    }
                     self.recorder.status(request, response.status);
-                    self.check_response(request, response)
+                    let end = self.check_response(request, response);
+                    self.dispatcher.end(in_flight.address);
+                    self.record(request, end, Some(response.status));
+                    continue;
                 }
                 AttemptEnd::Stale if retries > 0 || !self.sink.source.encoded(request).is_idempotent => {
                     RequestEnd::Failed(FailureCause::Reset, None)
@@ -427,6 +438,22 @@ impl<'a> EventLoop<'a> {
         }
     }
 
+    /// Sends the request on to where its response redirects, if the workload asks for that. It keeps its deadline.
+    fn follow_redirect(&mut self, in_flight: InFlight, status: u16) -> bool {
+        let (source, request) = (&self.sink.source, &in_flight.request);
+        let seen = SeenExchange { source, request, status: Some(status), error_body: None };
+        let entry = self.spec.has_transcript.then(|| seen.entry());
+        if !self.sink.source.redirect(request, status) {
+            return false;
+        }
+        entry.into_iter().for_each(|entry| self.recorder.transcribe(entry, request, self.pacer.now, None));
+        self.sink.error_bodies.take(request);
+        self.recorder.redirected(request);
+        self.send_request(InFlight { retries: 0, ..in_flight });
+        self.flush();
+        true
+    }
+
     #[inline]
     fn check_response(&mut self, request: &ScheduledRequest, response: Response) -> RequestEnd {
         let Response { status, bytes, grpc_status, is_uploaded } = response;
@@ -440,21 +467,26 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    /// Ends a request that was in flight.
+    /// Ends a request that was in flight, and has no response.
     #[inline]
     fn complete(&mut self, in_flight: &InFlight, end: RequestEnd) {
         self.dispatcher.end(in_flight.address);
-        self.record(&in_flight.request, end);
+        self.record(&in_flight.request, end, None);
     }
 
     /// Counts a request and tells the workload of its end. Every request comes here exactly once.
     #[inline]
-    fn record(&mut self, request: &ScheduledRequest, end: RequestEnd) {
+    fn record(&mut self, request: &ScheduledRequest, end: RequestEnd, status: Option<u16>) {
         let (now, correction) = (self.pacer.now, self.pacer.correction.at(self.pacer.now));
         self.queue_held_requests();
         self.has_timeout |= matches!(end, RequestEnd::TimedOut);
         self.coalescing.on_response(now.saturating_sub(request.scheduled_at));
-        self.recorder.ended(request, now, correction, end, || self.sink.source.describe(request));
+        let error_body = self.sink.error_bodies.take(request);
+        let seen = SeenExchange { source: &self.sink.source, request, status, error_body: error_body.as_ref() };
+        if self.spec.has_transcript {
+            self.recorder.transcribe(seen.entry(), request, now, Some(end));
+        }
+        self.recorder.ended(request, now, correction, end, || seen.example());
         let effects = self.sink.source.ended(request, now, end.into());
         self.recorder.moved_on(effects.next_move, now);
         if let Some(page) = effects.page {
@@ -485,7 +517,7 @@ impl<'a> EventLoop<'a> {
             } else {
                 RequestEnd::Unsent(Some(SendBlocker::Connections))
             };
-            self.record(&request, end);
+            self.record(&request, end, None);
         }
     }
 
@@ -493,6 +525,10 @@ impl<'a> EventLoop<'a> {
     fn tick(&mut self) {
         let now = self.pacer.now;
         self.next_tick = now + TICK_INTERVAL.min(*self.job.workload.timeout / 20);
+        self.recorder.tick(now);
+        if self.sink.source.halt().is_some() {
+            self.stop.end_early.store(true, Ordering::Relaxed);
+        }
         if self.gives_up_at == Duration::MAX && self.stop.end_early.load(Ordering::Relaxed) {
             self.recorder.interrupt(now);
             self.gives_up_at = now + GRACE_PERIOD;
@@ -551,6 +587,7 @@ impl<'a> EventLoop<'a> {
         measurement.tls = pool.take_tls_stats().map(|stats| TlsStats { error: sink.tls_error.take(), ..stats });
         pool.tokens().for_each(|token| pool.learn_stream_limit(token));
         measurement.stream_limit = job.options.streams.and(pool.stream_limit()).map(|streams| streams as u32);
+        measurement.halt = sink.source.halt().cloned();
         measurement.fidelity = sink.source.finish()?;
         let fastest_handshake = self.admission.growth.fastest_handshake();
         Ok((measurement, LoopState { pool, poller, sink: Some(sink), throttle, fastest_handshake, levels_found }))

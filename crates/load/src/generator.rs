@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use corewise_model::measurement::Measurement;
+use corewise_model::timeline::Tick;
 use corewise_model::trial::TrialSpec;
 use corewise_sys::{affinity, descriptors};
 use corewise_workload::sequences::Sequences;
@@ -22,6 +23,7 @@ use crate::pool::max_connections;
 pub struct Generator {
     loops: Vec<LoopHandle>,
     stop: Arc<StopFlags>,
+    ticks: (Sender<Tick>, Receiver<Tick>),
     /// The thread that owns what the loops share, and ends after them.
     owner: Option<JoinHandle<()>>,
 }
@@ -92,7 +94,7 @@ impl Generator {
                 }
             });
         };
-        Ok(Self { loops, stop, owner: Some(thread::Builder::new().spawn(own)?) })
+        Ok(Self { loops, stop, ticks: mpsc::channel(), owner: Some(thread::Builder::new().spawn(own)?) })
     }
 
     /// Whether its loops have these CPUs and shares of the load.
@@ -103,7 +105,10 @@ impl Generator {
 
     /// Returns when every loop is ready for the trial's first turn. `min_latency` is the lowest mean of any trial so far.
     pub fn begin(&self, spec: &TrialSpec, assignments: &[LoopAssignment], min_latency: Duration) -> io::Result<()> {
-        let begin = |&assignment| Order::Begin(LoopTrial { spec: spec.clone(), assignment, min_latency }.into());
+        let ticks = || spec.has_timeline.then(|| self.ticks.0.clone());
+        let begin = |&assignment| {
+            Order::Begin(LoopTrial { spec: spec.clone(), assignment, min_latency, ticks: ticks() }.into())
+        };
         self.call(assignments.iter().map(begin)).map(drop)
     }
 
@@ -113,6 +118,11 @@ impl Generator {
             handle.has_timeout = None;
             _ = handle.orders.send(Order::Turn(turn, time));
         }
+    }
+
+    /// The seconds that its loops have reported since the last call.
+    pub fn ticks(&self) -> impl Iterator<Item = Tick> {
+        self.ticks.1.try_iter()
     }
 
     /// Ends the trial now. Its result covers the time so far.

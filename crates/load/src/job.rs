@@ -1,17 +1,22 @@
 //! What one host's generator is asked to do, and the settings that follow for each event loop.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use corewise_model::load::{Load, LoadUnit};
 use corewise_model::text::BadInput;
+use corewise_model::timeline::Tick;
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::{Count, Rate};
 use corewise_workload::Workload;
 use corewise_workload::request::Origin;
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::sequences::Sequences;
+use corewise_workload::setup::store::SetupStore;
+use corewise_workload::source::Preparation;
 use corewise_workload::source_factory::SourceFactory;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +30,8 @@ use crate::tls::Tls;
 
 /// Shorter turns would be all overhead.
 const MIN_TURN: Duration = Duration::from_millis(1);
+/// Users whose set-ups have not run after this time run them during the load.
+const MAX_SETUP_TIME: Duration = Duration::from_secs(600);
 
 /// The server that load is sent to.
 pub struct TargetEndpoint {
@@ -43,6 +50,7 @@ pub struct GeneratorJob {
     pub target: TargetEndpoint,
     pub workload: Workload,
     pub options: GeneratorOptions,
+    pub setups: Arc<SetupStore>,
     /// This host's name in the results.
     pub host: String,
 }
@@ -54,6 +62,8 @@ pub struct LoopTrial {
     pub assignment: assignment::LoopAssignment,
     /// The lowest mean latency of any trial so far, which sets how many connections are opened before this one.
     pub min_latency: Duration,
+    /// Where the loop reports each second, if the trial has a timeline.
+    pub ticks: Option<Sender<Tick>>,
 }
 
 /// A time in which a trial sends its load without a break. A trial that is not interleaved has one turn.
@@ -61,22 +71,26 @@ pub struct LoopTrial {
 pub struct Turn {
     pub warmup: Duration,
     pub duration: Duration,
-    /// Whether it only takes new visitors to their places in their scripts. It then ends as soon as they are there.
-    pub is_fast_forward: bool,
+    /// Present if it only prepares new visitors. It then ends as soon as they are ready.
+    pub preparation: Option<Preparation>,
 }
 
 impl Turn {
     fn new(warmup: Duration, duration: Duration) -> Self {
-        Self { warmup, duration, is_fast_forward: false }
+        Self { warmup, duration, preparation: None }
     }
 
     pub fn whole(spec: &TrialSpec) -> Self {
         Self::new(*spec.warmup, *spec.duration)
     }
 
-    /// The turn that comes before all others, if the trial asks for one.
-    pub fn fast_forward(spec: &TrialSpec) -> Option<Self> {
-        Some(Self { is_fast_forward: true, ..Self::new(*spec.flow.as_ref()?.fast_forward?, Duration::ZERO) })
+    /// The turns that come before all others. A probe has none, so that it shows a set-up that fails.
+    pub fn preparations(spec: &TrialSpec, workload: &Workload) -> Vec<Self> {
+        let setup = (workload.has_user_setups() && spec.load != Load::OneOfEach).then_some(MAX_SETUP_TIME);
+        let fast_forward = spec.flow.as_ref().and_then(|flow| flow.fast_forward).map(|time| *time);
+        let turn =
+            |(kind, time): (_, Option<_>)| Some(Self { preparation: Some(kind), ..Self::new(time?, Duration::ZERO) });
+        [(Preparation::Setup, setup), (Preparation::FastForward, fast_forward)].into_iter().filter_map(turn).collect()
     }
 
     /// The turns of an interleaved trial: those of its warm-up, and then the measured ones. The last of each may be short.
@@ -106,7 +120,7 @@ impl GeneratorJob {
         spec: &TrialSpec,
     ) -> Result<SourceFactory<'_>, BadInput> {
         let origin = Origin { authority: &self.target.authority, is_tls: self.target.tls.is_some() };
-        self.workload.source_factory(origin, sequences, spec.load, spec.segment)
+        self.workload.source_factory(origin, sequences, self.setups.clone(), spec)
     }
 
     /// Whether each request belongs to a visitor or a recorded client, who has connections of their own.
@@ -132,6 +146,7 @@ impl GeneratorJob {
         let default_streams = if self.has_clients() { 100 } else { 1 };
         Connector {
             routes: Vec::new(),
+            unix_socket: self.options.unix_socket.clone(),
             tls: self.target.tls.as_ref().map(|tls| tls.for_one_loop(&self.options)),
             streams: self.options.http2.then(|| self.options.streams.map_or(default_streams, number)),
             max_connections,

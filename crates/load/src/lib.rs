@@ -10,6 +10,7 @@ mod connection;
 mod cpu_monitor;
 mod dispatch;
 mod event_loop;
+mod examples;
 mod flow;
 mod generator;
 mod job;
@@ -23,10 +24,12 @@ mod pool;
 mod pool_growth;
 mod preconnect;
 mod recorder;
+mod setup;
 mod source_addresses;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod ticks;
 mod tls;
 mod transport;
 
@@ -36,5 +39,6 @@ pub use crate::job::{GeneratorJob, TargetEndpoint, Turn};
 pub use crate::options::{Dispatch, GeneratorOptions, Trust};
 pub use crate::pool::max_connections;
 pub use crate::recorder::includes_wait;
+pub use crate::setup::run_shared_setup;
 pub use crate::source_addresses::{common_prefix_bits, source_addresses_for};
 pub use crate::tls::Tls;

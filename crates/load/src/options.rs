@@ -1,5 +1,7 @@
 //! The user's options for the generator.
 
+use std::path::PathBuf;
+
 use corewise_model::choice;
 use corewise_model::units::{Count, Rate};
 use serde::{Deserialize, Serialize};
@@ -15,7 +17,11 @@ pub struct GeneratorOptions {
     pub http2: bool,
     /// The most requests at once on an HTTP/2 connection.
     pub streams: Option<Count>,
+    /// A Unix socket that is connected to in place of the target's address.
+    pub unix_socket: Option<PathBuf>,
     pub trust: Trust,
+    /// The client's certificate chain and its private key, in PEM form.
+    pub identity: Option<String>,
     /// Whether a new TLS connection may resume an earlier session.
     pub resumption: bool,
 }

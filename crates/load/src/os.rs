@@ -6,7 +6,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use corewise_sys::cpu_clock;
@@ -14,7 +16,7 @@ use corewise_sys::sockets::connect_from;
 use corewise_sys::timer::Timer;
 pub use mio::Events;
 pub use mio::event::Event;
-use mio::net::TcpStream;
+use mio::net::{TcpStream, UnixStream};
 use mio::{Interest, Poll, Token};
 use rustix::net::{RecvFlags, SendFlags};
 
@@ -22,32 +24,50 @@ use rustix::net::{RecvFlags, SendFlags};
 const TIMER: Token = Token(usize::MAX);
 const READ_AND_WRITE: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
-/// A non-blocking TCP socket.
-pub struct Socket(TcpStream);
+/// A non-blocking stream socket. A Unix socket takes the same calls as a TCP one, so it is held in the same type.
+pub struct Socket {
+    stream: TcpStream,
+    is_tcp: bool,
+}
 
 impl Socket {
     /// Starts a non-blocking connect. Nothing is sent until it completes, and if it fails then so does the next send.
     pub fn connect(source: Option<IpAddr>, address: SocketAddr) -> io::Result<Self> {
-        Ok(Self(match source {
+        let stream = match source {
             Some(source) => TcpStream::from_std(connect_from(source, address)?),
             None => TcpStream::connect(address)?,
-        }))
+        };
+        Ok(Self { stream, is_tcp: true })
+    }
+
+    /// A listener whose queue is full refuses at once, where TCP would try again.
+    pub fn connect_unix(path: &Path) -> io::Result<Self> {
+        match UnixStream::connect(path) {
+            Ok(stream) => Ok(Self { stream: OwnedFd::from(stream).into(), is_tcp: false }),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Err(io::ErrorKind::ConnectionRefused.into()),
+            Err(error) => Err(error),
+        }
     }
 
     #[inline]
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
         // The C library's send is a cancellation point, which costs 1% of a request.
-        Ok(rustix::net::send(&self.0, bytes, SendFlags::NOSIGNAL)?)
+        Ok(rustix::net::send(&self.stream, bytes, SendFlags::NOSIGNAL)?)
     }
 
     /// Reads into `buffer`, or with `discard` drops as many bytes without copying them.
     #[inline]
     pub fn receive(&mut self, buffer: &mut [u8], discard: bool) -> io::Result<usize> {
-        Ok(rustix::net::recv(&self.0, buffer, if discard { RecvFlags::TRUNC } else { RecvFlags::empty() })?.0)
+        Ok(rustix::net::recv(
+            &self.stream,
+            buffer,
+            if discard && self.is_tcp { RecvFlags::TRUNC } else { RecvFlags::empty() },
+        )?
+        .0)
     }
 
     pub fn writer(&mut self) -> &mut impl Write {
-        &mut self.0
+        &mut self.stream
     }
 }
 
@@ -96,15 +116,20 @@ impl Poller {
     }
 
     /// Events are edge-triggered and stay as set here, so a request costs no call to change the poller.
-    pub fn register(&self, Socket(socket): &mut Socket, token: Token, will_send: bool) -> io::Result<()> {
-        if will_send {
+    pub fn register(
+        &self,
+        Socket { stream: socket, is_tcp }: &mut Socket,
+        token: Token,
+        will_send: bool,
+    ) -> io::Result<()> {
+        if will_send && *is_tcp {
             socket.set_nodelay(true)?;
         }
         self.poll.registry().register(socket, token, if will_send { READ_AND_WRITE } else { Interest::READABLE })
     }
 
     /// Asks for another event if the socket is still ready.
-    pub fn rearm(&self, Socket(socket): &mut Socket, token: Token) -> io::Result<()> {
+    pub fn rearm(&self, Socket { stream: socket, .. }: &mut Socket, token: Token) -> io::Result<()> {
         self.poll.registry().reregister(socket, token, READ_AND_WRITE)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use corewise_model::failure::FailureCause;
 use corewise_model::measurement::{SendBlocker, TlsStats};
@@ -46,6 +47,7 @@ impl From<io::Error> for OpenError {
 pub struct Connector {
     /// Each of the target's addresses, with the source addresses to rotate through for it.
     pub routes: Vec<(SocketAddr, Vec<IpAddr>)>,
+    pub unix_socket: Option<PathBuf>,
     pub tls: Option<Tls>,
     /// The most concurrent streams on a connection, or `None` for HTTP/1.1.
     pub streams: Option<usize>,
@@ -150,7 +152,11 @@ impl Pool {
         }
         let session = self.connector.tls.as_ref().map(Tls::session).transpose()?;
         let (target, sources) = &mut self.connector.routes[address];
-        let transport = Transport { socket: Socket::connect(sources.first().copied(), *target)?, tls: session };
+        let socket = match &self.connector.unix_socket {
+            Some(path) => Socket::connect_unix(path)?,
+            None => Socket::connect(sources.first().copied(), *target)?,
+        };
+        let transport = Transport { socket, tls: session };
         let turn = sources.len().min(1);
         sources.rotate_left(turn);
         let token = self.vacant.pop().unwrap_or_else(|| {

@@ -6,17 +6,21 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::time::Duration;
 
-use corewise_model::failure::{Failure, FailureCause};
+use corewise_model::failure::{Failure, FailureCause, FailureExample};
 use corewise_model::measurement::{ClassTally, Drain, EventLoopStats, Measurement, SendBlocker, TimeSlice};
 use corewise_model::tally::{RequestOutcome, Tally};
+use corewise_model::timeline::Tick;
+use corewise_model::transcript::TranscriptEntry;
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::Span;
 use corewise_stats::Histogram;
 use corewise_workload::source::{Completion, FinishedPage, NextMove, ScheduledRequest};
 use corewise_workload::{Class, Workload};
 
+use crate::examples::MAX_EXAMINED;
 use crate::flow::FlowTracker;
 use crate::job::Turn;
+use crate::ticks::TickRecorder;
 
 /// The number of time slices. It is fixed, so that memory does not grow with the length of a trial.
 const TIME_SLICES: u32 = 20;
@@ -66,6 +70,7 @@ pub struct Recorder {
     /// Whether what is sent in the wait for a turn's last responses is measured too, as it must be if a turn holds few requests.
     is_continuous: bool,
     flow: Option<FlowTracker>,
+    pub ticks: Option<TickRecorder>,
     timeout: Duration,
     slice_length: Duration,
     /// The index of the current time slice, and when it ends in the sum of the intervals.
@@ -98,6 +103,7 @@ impl Recorder {
             is_closed,
             is_continuous,
             flow: spec.flow.as_ref().map(|flow| FlowTracker::new(flow, &classes)),
+            ticks: None,
             timeout: *workload.timeout,
             slice_length,
             slice: (0, slice_length),
@@ -160,7 +166,13 @@ impl Recorder {
 
     #[inline]
     fn is_measured(&self, request: &ScheduledRequest) -> bool {
-        self.covers(request.scheduled_at) && !request.is_refill
+        self.covers(request.scheduled_at) && !request.is_refill && !request.is_setup
+    }
+
+    /// The timeline's present second, within the measured interval and after it.
+    #[inline]
+    pub fn tick(&mut self, now: Duration) -> Option<&mut Tick> {
+        Some(self.ticks.as_mut()?.at(now.checked_sub(self.window.start)?))
     }
 
     #[inline]
@@ -186,8 +198,11 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn sent(&mut self, request: &ScheduledRequest, address: usize) {
-        self.sent[address].1 += u64::from(self.is_measured(request));
+    pub fn sent(&mut self, request: &ScheduledRequest, address: usize, now: Duration) {
+        if self.is_measured(request) {
+            self.sent[address].1 += 1;
+            self.tick(now).into_iter().for_each(|tick| tick.sent += 1);
+        }
     }
 
     #[inline]
@@ -208,16 +223,21 @@ impl Recorder {
         now: Duration,
         correction: Duration,
         end: RequestEnd,
-        describe: impl Fn() -> String,
+        describe: impl Fn() -> FailureExample,
     ) {
+        if let (RequestEnd::Ok { .. }, true) = (end, request.is_setup) {
+            return self.measurement.setup_requests += 1;
+        }
         let is_in_time = if self.is_closed { self.covers(now) } else { self.window.contains(&now) };
         if let (RequestEnd::Ok { bytes }, true) = (end, is_in_time) {
             self.measurement.completed += 1;
             self.measurement.bytes += bytes;
+            self.tick(now).into_iter().for_each(|tick| tick.completed += 1);
         }
         // In a closed loop, a client whose warm-up request times out sends nothing else that could reveal the timeout.
         let is_starved =
             self.is_closed && matches!(end, RequestEnd::TimedOut) && request.scheduled_at < self.window.start;
+        let request = &ScheduledRequest { is_setup: false, ..*request };
         if !(self.is_measured(request) || (is_starved && now >= self.window.start)) {
             return;
         }
@@ -246,8 +266,15 @@ impl Recorder {
         if let Some(cause) = cause {
             let status = if let RequestEnd::Failed(_, status) = end { status } else { None };
             let class = &self.measurement.classes[request.class].name;
-            let first = || Failure { class: class.clone(), cause, status, count: 0, example: describe() };
-            self.failures.entry((request.class, cause, status)).or_insert_with(first).count += 1;
+            let first = || {
+                let example = describe().request;
+                Failure { class: class.clone(), cause, status, count: 0, example, examples: Vec::new() }
+            };
+            let failure = self.failures.entry((request.class, cause, status)).or_insert_with(first);
+            failure.count += 1;
+            if failure.count <= MAX_EXAMINED {
+                failure.add_example(describe());
+            }
             if cause != FailureCause::TimedOut {
                 *self.measurement.faults.entry(cause).or_default() += 1;
             }
@@ -296,6 +323,10 @@ impl Recorder {
         corrected: Option<RequestOutcome>,
     ) {
         self.slice(now).classes[class].record(outcome);
+        if let Some(ticks) = &mut self.ticks {
+            let [scheduled_at, now] = [request.scheduled_at, now].map(|time| time.saturating_sub(self.window.start));
+            ticks.record(class, scheduled_at, now, outcome);
+        }
         if let (Some(flow), Some(outcome)) = (&mut self.flow, corrected) {
             flow.record(class, request.level_found, outcome);
         }
@@ -321,6 +352,29 @@ impl Recorder {
         self.measurement.retries += u64::from(self.is_measured(request));
     }
 
+    pub fn redirected(&mut self, request: &ScheduledRequest) {
+        self.measurement.redirects += u64::from(self.is_measured(request));
+    }
+
+    /// Adds an exchange to the transcript. It has no `end` if it is a redirect that is followed.
+    pub fn transcribe(
+        &mut self,
+        entry: TranscriptEntry,
+        request: &ScheduledRequest,
+        now: Duration,
+        end: Option<RequestEnd>,
+    ) {
+        let failure = end.and_then(|end| match end {
+            RequestEnd::Ok { .. } | RequestEnd::Unfinished => None,
+            RequestEnd::Failed(cause, _) => Some(cause),
+            RequestEnd::TimedOut => Some(FailureCause::TimedOut),
+            RequestEnd::Unsent(_) => Some(FailureCause::NoConnection),
+        });
+        let class = (!request.is_setup).then(|| self.measurement.classes[request.class].name.clone());
+        let latency_ms = 1e3 * now.saturating_sub(request.scheduled_at).as_secs_f64();
+        self.measurement.transcript.push(TranscriptEntry { class, latency_ms, failure, ..entry });
+    }
+
     pub fn opened(&mut self, request: &ScheduledRequest) {
         self.measurement.connections_opened += u64::from(self.is_measured(request));
     }
@@ -343,6 +397,7 @@ impl Recorder {
 
     pub fn finish(mut self, generator: impl FnOnce(Histogram) -> EventLoopStats) -> Measurement {
         self.end_turn(self.window.end);
+        self.ticks.iter_mut().for_each(TickRecorder::report);
         let (duration, windows) = (*self.measurement.duration, self.earlier_windows);
         self.measurement.slices.truncate(windows.div_duration_f64(self.slice_length).ceil() as usize);
         if duration > windows && !windows.is_zero() {

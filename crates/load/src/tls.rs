@@ -10,7 +10,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
     ClientConfig, ClientConnection, DigitallySignedStruct, Error, HandshakeKind, RootCertStore, SignatureScheme,
 };
@@ -51,7 +51,13 @@ impl Tls {
         let verifier = Verifier { pinned, chains, algorithms: provider.signature_verification_algorithms };
         let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
         let builder = builder.map_err(|error| bad(&error))?.dangerous();
-        let mut config = builder.with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+        let builder = builder.with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match options.identity.as_deref().map(identity).transpose()? {
+            None => builder.with_no_client_auth(),
+            Some((chain, key)) => {
+                builder.with_client_auth_cert(chain, key).map_err(|error| bad(&error).within("--cert"))?
+            }
+        };
         config.alpn_protocols = vec![if options.http2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
         if !options.resumption {
             config.resumption = Resumption::disabled();
@@ -71,6 +77,16 @@ impl Tls {
     pub fn session(&self) -> io::Result<Box<ClientConnection>> {
         let session = ClientConnection::new(self.config.clone(), self.name.clone());
         session.map(Box::new).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+    }
+}
+
+/// The certificate chain and the private key in a PEM text.
+fn identity(pem: &str) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), BadInput> {
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
+    match PrivateKeyDer::from_pem_slice(pem.as_bytes()) {
+        _ if chain.is_empty() => refuse!("--cert holds no certificate in PEM form"),
+        Ok(key) => Ok((chain, key)),
+        Err(_) => refuse!("--cert and --key hold no private key in PEM form; an encrypted one must be decrypted first"),
     }
 }
 

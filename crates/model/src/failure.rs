@@ -80,14 +80,58 @@ pub struct Failure {
     pub count: u64,
     /// The method and path of one of them, without its query or the values that were filled in.
     pub example: String,
+    /// A few of them that differ, with what the server said.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub examples: Vec<FailureExample>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct FailureExample {
+    /// The method and path, without the query or the values that were filled in.
+    pub request: String,
+    /// Null if no whole response came.
+    pub status: Option<u16>,
+    /// The check or capture that the response failed, or where it redirects to. A phrase to follow "which".
+    pub reason: Option<String>,
+    /// The start of the response's body, with the values that may be secret masked. Null if it is empty or not text.
+    pub body: Option<String>,
+    /// The request as it was sent. It goes from the generator to the controller, which masks its values and drops it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[cfg_attr(test, schemars(skip))]
+    pub sent: String,
+}
+
+/// What makes it pointless to go on with a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Halt {
+    /// The set-up that all users share has failed.
+    SetupFailed(Failure),
+    /// A value whose `order` is `once` has been used `count` times, which is all that it has.
+    ValuesUsedUp { name: String, count: usize },
 }
 
 impl Failure {
+    const MAX_EXAMPLES: usize = 3;
+
+    /// Keeps an example, unless there are enough or one like it.
+    pub fn add_example(&mut self, new: FailureExample) {
+        let is_alike =
+            |it: &FailureExample| (&it.request, &it.reason, &it.body) == (&new.request, &new.reason, &new.body);
+        if self.examples.len() < Self::MAX_EXAMPLES && !self.examples.iter().any(is_alike) {
+            self.examples.push(new);
+        }
+    }
+
     /// Merges the entries of the same class and cause, and puts the commonest first.
     pub fn merged(failures: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut all = Vec::from_iter(failures);
         all.sort_by(|one, other| one.key().cmp(&other.key()));
-        all.dedup_by(|next, kept| (next.key() == kept.key()).then(|| kept.count += next.count).is_some());
+        let absorb = |next: &mut Self, kept: &mut Self| {
+            kept.count += next.count;
+            next.examples.drain(..).for_each(|example| kept.add_example(example));
+        };
+        all.dedup_by(|next, kept| (next.key() == kept.key()).then(|| absorb(next, kept)).is_some());
         all.sort_by_key(|failure| std::cmp::Reverse(failure.count));
         all
     }
@@ -103,6 +147,22 @@ impl Display for Failure {
         write!(out, "{}: {}", self.class, self.cause)?;
         self.status.iter().try_for_each(|status| write!(out, " {status}"))?;
         write!(out, " ({}), such as {}", readable_number(self.count as f64), self.example)
+    }
+}
+
+impl FailureExample {
+    /// What follows the request and its status: `, which failed the check 'contains': Out of stock`.
+    pub fn detail(&self) -> String {
+        let reason = self.reason.iter().map(|reason| format!(", which {reason}"));
+        reason.chain(self.body.iter().map(|body| format!(": {body}"))).collect()
+    }
+}
+
+impl Display for FailureExample {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.request)?;
+        self.status.iter().try_for_each(|status| write!(out, " got {status}"))?;
+        out.write_str(&self.detail())
     }
 }
 

@@ -2,9 +2,10 @@
 //!
 //! Modules depend on each other in one direction only:
 //!
-//! 1. values that users type: [`text`], [`units`], [`cpus`], [`load`], [`slo`];
+//! 1. values that users type: [`text`], [`units`], [`cpus`], [`load`], [`load_profile`], [`slo`];
 //! 2. what runs where: [`settings`], [`deployment`], [`topology`], [`placement`], [`host_settings`];
-//! 3. what is observed: [`tally`], [`flow`], [`failure`], [`telemetry`], [`profile`] and [`counters`], in a [`measurement`];
+//! 3. what is observed: [`tally`], [`flow`], [`failure`], [`transcript`], [`timeline`], [`telemetry`], [`profile`] and
+//!    [`counters`], in a [`measurement`];
 //! 4. [`doubts`], which a [`trial`] stores beside its measurement;
 //! 5. the [`verdict`] on a trial;
 //! 6. the [`results`] of commands, and the whole [`run`].
@@ -23,6 +24,7 @@ pub mod finding;
 pub mod flow;
 pub mod host_settings;
 pub mod load;
+pub mod load_profile;
 pub mod measurement;
 pub mod placement;
 pub mod profile;
@@ -39,7 +41,9 @@ pub mod slo;
 pub mod tally;
 pub mod telemetry;
 pub mod text;
+pub mod timeline;
 pub mod topology;
+pub mod transcript;
 pub mod trend;
 pub mod trial;
 pub mod units;

@@ -9,13 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::counters::CounterReadings;
 use crate::cpus::CpuList;
-use crate::failure::{Failure, FailureCause};
+use crate::failure::{Failure, FailureCause, Halt};
 use crate::flow::Flow;
 use crate::profile::CpuProfile;
 use crate::reading::Reading;
 use crate::recording::Fidelity;
 use crate::tally::Tally;
 use crate::telemetry::Telemetry;
+use crate::timeline::Timeline;
+use crate::transcript::TranscriptEntry;
 use crate::units::{Rate, Share, Span, readable_number};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,6 +62,12 @@ pub struct Measurement {
     pub stream_limit: Option<u32>,
     /// Requests that were sent again because the server closed a kept-alive connection just as they were sent.
     pub retries: u64,
+    /// The redirects that were followed.
+    #[serde(default)]
+    pub redirects: u64,
+    /// The successful requests of set-ups, which are in no other count. One that fails counts for the page that needed it.
+    #[serde(default)]
+    pub setup_requests: u64,
     pub connections_opened: u64,
     /// Requests that could not be sent on schedule, by what blocked them.
     pub held_back: BTreeMap<SendBlocker, u64>,
@@ -81,6 +89,15 @@ pub struct Measurement {
     /// Present if the trial's spec asked for it, and one event loop sent the whole load.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flow: Option<Flow>,
+    /// Present if the trial's spec asked for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<Timeline>,
+    /// Empty unless the trial's spec asked for it. It holds secrets, and is never stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub transcript: Vec<TranscriptEntry>,
+    /// Present if the trial ended early for a reason that ends the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
 }
 
 /// The requests of one class.
@@ -245,6 +262,10 @@ impl Measurement {
         self.completed += other.completed;
         self.bytes += other.bytes;
         self.retries += other.retries;
+        self.redirects += other.redirects;
+        self.setup_requests += other.setup_requests;
+        self.transcript.extend(other.transcript);
+        self.halt = self.halt.take().or(other.halt);
         self.connections_opened += other.connections_opened;
         add(&mut self.statuses, other.statuses);
         add(&mut self.faults, other.faults);
@@ -303,7 +324,7 @@ impl Measurement {
     }
 
     /// All requests by when they ended, each part with the time that it covers from the start of the interval.
-    pub fn timeline(&self) -> Vec<(Range<Duration>, Tally)> {
+    pub fn by_end_time(&self) -> Vec<(Range<Duration>, Tally)> {
         let end = *self.duration;
         let length = self.slice_length.map_or(end / self.slices.len().max(1) as u32, |length| *length);
         let part = |(slice, index): (&TimeSlice, u32)| {
@@ -377,6 +398,11 @@ impl Measurement {
     /// How many CPUs the tiers may use, over all hosts.
     pub fn server_cpu_count(&self) -> usize {
         cpu_count(self.tiers.iter())
+    }
+
+    /// How many CPUs one tier may use, on all its hosts.
+    pub fn tier_cpu_count(&self, name: &str) -> usize {
+        cpu_count(self.tiers.iter().filter(|tier| tier.name == name))
     }
 
     /// The CPU time of all tiers, as a share of all the CPUs that they may use.

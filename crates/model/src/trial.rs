@@ -12,6 +12,7 @@ use crate::failure::ServerFailure;
 use crate::flow::FlowSpec;
 use crate::host_settings::AppliedSetting;
 use crate::load::Load;
+use crate::load_profile::LoadProfile;
 use crate::measurement::Measurement;
 use crate::placement::PlacementPlan;
 use crate::units::{Share, Span};
@@ -22,6 +23,8 @@ use crate::units::{Share, Span};
 pub enum TrialPurpose {
     /// To check that each request class gets an ok response.
     Probe,
+    /// To run the set-up that all users share. A generator does that within another trial, so none is stored.
+    Setup,
     /// To warm the server until its speed has settled.
     WarmUp,
     /// To see the server's highest throughput.
@@ -144,6 +147,15 @@ pub struct TrialSpec {
     /// may allow some failures.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_repeat: bool,
+    /// The stages of the load, if it has any. `load` is then their peak.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<LoadProfile>,
+    /// Whether the figures of each second are reported as it runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_timeline: bool,
+    /// Whether this probe sends every request or visit, and keeps each exchange.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_transcript: bool,
 }
 
 impl TrialSpec {
@@ -172,6 +184,9 @@ impl TrialSpec {
             turn: None,
             restart: false,
             is_repeat: false,
+            profile: None,
+            has_timeline: false,
+            has_transcript: false,
         }
     }
 }
@@ -204,7 +219,7 @@ pub struct Trial {
     /// The trial's whole wall-clock time, including starting the stack and waiting for the last responses. The trials of
     /// a round share its time, so that these add up to the time of the run.
     pub took: Span,
-    /// The part of that time in which new visitors were fast-forwarded; see [`FlowSpec::fast_forward`].
+    /// The part of that time in which new visitors ran their set-ups, and were fast-forwarded; see [`FlowSpec::fast_forward`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fast_forward: Option<Span>,
     /// What the lab noticed that the measurement cannot show, such as a setting that did not take.

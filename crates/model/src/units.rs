@@ -153,6 +153,15 @@ impl Share {
     /// A CPU that is busier than this may be what limits the load.
     pub const SATURATED: Self = Self(0.9);
 
+    /// Parses a percentage under 100%, which must have its sign.
+    pub fn of_percentage(text: &str) -> Result<Self, BadInput> {
+        match split_number(text)? {
+            (percent @ 0.0..100.0, "%") | (percent @ 0.0, "") => Ok(Self(percent / 100.0)),
+            (_, "") => refuse!("'{text}' could be a fraction or a percentage; write it with its sign, as in 5%"),
+            _ => refuse!("'{text}' is not a percentage under 100%, such as 5%"),
+        }
+    }
+
     /// `part / whole`, or zero if `whole` is zero.
     pub fn of(part: f64, whole: f64) -> Self {
         Self(if whole > 0.0 { part / whole } else { 0.0 })

@@ -85,9 +85,10 @@ impl TrialSpec {
         }
     }
 
-    /// Whether latency rose throughout an open-loop trial. A closed loop bounds its own queue, so it never counts.
+    /// Whether latency rose throughout a trial under a steady open loop. A closed loop bounds its own queue.
     pub fn queue_grew(&self, measured: &Measurement) -> bool {
-        matches!(self.load, Load::Rate(_) | Load::Visits(_) | Load::Speed(_)) && trend::queue_grew(measured)
+        let is_open = matches!(self.load, Load::Rate(_) | Load::Visits(_) | Load::Speed(_));
+        is_open && self.profile.is_none() && trend::queue_grew(measured)
     }
 }
 

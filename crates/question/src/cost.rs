@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use corewise_model::measurement::Measurement;
 use corewise_model::results::cost::{Fleet, PricedOption};
+use corewise_model::results::sizing::{SharedTier, machines_for};
 use corewise_model::results::{Interval, UserTraffic};
 use corewise_model::slo::Statistic;
 use corewise_model::tally::Tally;
+use corewise_model::units::Share;
 use corewise_stats::paired::MeanEstimate;
 
 use crate::compare::latency::{blocks, exponential, seconds};
 
 const HOURS_PER_YEAR: f64 = 8760.0;
-/// Tolerance for floating-point error: 16.1k is slightly over 16,100 in binary, which must not add a machine.
-const ROUNDING_TOLERANCE: f64 = 1e-14;
 
 pub struct CostTerms {
     pub years: f64,
@@ -23,6 +23,8 @@ pub struct CostTerms {
     pub cooling: f64,
     /// The load to size a fleet for, in the unit of the capacities.
     pub target_load: Option<f64>,
+    /// The share of each machine's capacity that stays unused at that load.
+    pub headroom: Share,
 }
 
 pub struct Offer {
@@ -34,6 +36,7 @@ pub struct Offer {
     pub requests_per_level: Option<f64>,
     /// For a capacity in users, the request rate and think time.
     pub traffic: Option<UserTraffic>,
+    pub shared_tiers: Vec<SharedTier>,
 }
 
 #[derive(Clone, Copy)]
@@ -74,6 +77,7 @@ pub fn price(offers: &[Offer], terms: &CostTerms) -> Vec<PricedOption> {
         per_tco_squared: per_tco_squared[index].unwrap_or_default(),
         beaten_by: beaten_by[index].map(|other| offers[other].name.clone()),
         fleet: terms.target_load.map(|load| offer.fleet(load, terms)),
+        shared_tiers: offer.shared_tiers.clone(),
     };
     offers.iter().enumerate().map(priced).collect()
 }
@@ -144,7 +148,7 @@ impl Offer {
 
     /// The fleet for `load`, sized on the capacity's lower bound, since too few machines cost more than too many.
     fn fleet(&self, load: f64, terms: &CostTerms) -> Fleet {
-        let copies = (load / self.performance.low * (1.0 - ROUNDING_TOLERANCE)).ceil();
+        let copies = machines_for(load, self.performance.low, terms.headroom);
         let tco = copies * self.tco(terms);
         let millions = |per_level: f64| load * per_level * terms.years * HOURS_PER_YEAR * 3600.0 / 1e6;
         Fleet {
@@ -165,7 +169,7 @@ mod tests {
 
     #[test]
     fn an_offer_is_beaten_by_the_first_that_a_comparison_of_all_pairs_finds() {
-        let terms = CostTerms { years: 1.0, electricity: 0.0, cooling: 0.0, target_load: None };
+        let terms = CostTerms { years: 1.0, electricity: 0.0, cooling: 0.0, target_load: None, headroom: Share(0.0) };
         let mut random = Pcg64Mcg::seed_from_u64(1);
         for _ in 0..200 {
             let offer = |_| {
@@ -173,7 +177,14 @@ mod tests {
                     [1..6, 1..6, 0..3].map(|range| f64::from(random.random_range::<u8, _>(range)));
                 let performance = Interval { estimate: Some(low), low, high: (width < 2.0).then_some(low + width) };
                 let tiers = vec![(1, MachineCost::Bought { price, watts: None })];
-                Offer { name: String::new(), tiers, performance, requests_per_level: None, traffic: None }
+                Offer {
+                    name: String::new(),
+                    tiers,
+                    performance,
+                    requests_per_level: None,
+                    traffic: None,
+                    shared_tiers: Vec::new(),
+                }
             };
             let offers: Vec<_> = (0..20).map(offer).collect();
             let beats = |one: &Offer, other: &Offer| {

@@ -38,7 +38,9 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Doubt> {
             let grew = passed && trial.spec.queue_grew(measured);
             let of_figures = [
                 slos.iter().flat_map(|slo| &slo.clauses).find_map(too_few),
-                trend::warming_up(measured).map(|(early, late)| Doubt::not_warmed_up(early, late)),
+                trend::warming_up(measured)
+                    .filter(|_| trial.spec.profile.is_none())
+                    .map(|(early, late)| Doubt::not_warmed_up(early, late)),
                 measured.stream_limit.map(Doubt::stream_limit),
                 grew.then_some(Doubt::queue_grew(load)),
             ];

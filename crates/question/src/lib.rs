@@ -19,7 +19,9 @@ pub mod replay;
 pub mod scale;
 mod search;
 pub mod signatures;
+mod sizing;
 pub mod survey;
+mod transcript;
 pub mod tune;
 
 use corewise_model::results::{CommandError, CommandResult};
@@ -28,7 +30,10 @@ use corewise_model::trial::{Trial, TrialSpec};
 
 pub use doubts::doubts_of;
 pub use load::LoadQuestion;
+pub use probe::halt_error;
 pub use search::CapacityQuestion;
+pub use sizing::SizingQuestion;
+pub use transcript::ProbeQuestion;
 
 /// Runs trials: on real hosts, or in a simulation.
 pub trait Lab {

@@ -1,17 +1,18 @@
 //! Checks that there is a server to measure: the probe trial, and the failures that end a run.
 
-use corewise_model::failure::{FailureCause, ServerFailure};
+use corewise_model::failure::{Failure, FailureCause, Halt, ServerFailure};
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::trial::{Trial, TrialOutcome};
-use corewise_model::units::Span;
+use corewise_model::units::{Span, readable_number};
 
 /// The time limit of a probe. It ends with its last response, so this only has to be long enough that a slow request class
 /// does not leave the classes after it untried.
 pub const WINDOW: Span = Span::from_millis(30_000);
 /// One lost round is bad luck. This many in a row mean that the lab is broken.
 const MAX_LOST_ROUNDS: usize = 3;
+const MAX_EXAMPLES: usize = 5;
 
 /// The seconds that a single request takes on an idle server, from the trials of one deployment.
 pub fn latency(trials: &[&Trial]) -> f64 {
@@ -73,6 +74,24 @@ pub fn no_response(measured: &Measurement) -> CommandError {
     ErrorCode::Unreachable.with_message(format!("the server does not respond: {}", measured.describe_errors()))
 }
 
+/// The error for a trial that the generator has ended early.
+pub fn halt_error(halt: Halt) -> CommandError {
+    match halt {
+        Halt::SetupFailed(Failure { cause, .. }) if cause.is_connect_failure() => {
+            ErrorCode::Unreachable.with_message(format!("the server does not respond: {cause}"))
+        }
+        Halt::SetupFailed(Failure { cause, example, examples, .. }) => {
+            let example = examples.first().map_or(example, ToString::to_string);
+            ErrorCode::ProbeFailed.with_message(format!("the set-up failed: {cause}\n{example}"))
+        }
+        Halt::ValuesUsedUp { name, count } => ErrorCode::BadInput.with_message(format!(
+            "the value '{name}' has run out: its order is \"once\", and all {} have been used; give it more, or \
+                 another order",
+            readable_number(count as f64)
+        )),
+    }
+}
+
 fn probe_error(probe: &Measurement) -> Option<CommandError> {
     let failed: Vec<_> = probe.classes.iter().filter(|class| !class.derived && class.observed.errors() > 0).collect();
     let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
@@ -88,7 +107,9 @@ fn probe_error(probe: &Measurement) -> Option<CommandError> {
             true => "; check the path, or give --expect-status if that is the response to measure",
             false => "",
         };
-        let message = format!("a single request{of} failed: {}{hint}", probe.describe_errors());
+        let mut message = format!("a single request{of} failed: {}{hint}", probe.describe_errors());
+        let examples = probe.failures.iter().flat_map(|failure| &failure.examples).filter(|it| it.status.is_some());
+        message.extend(examples.take(MAX_EXAMPLES).map(|example| format!("\n  {example}")));
         Some(ErrorCode::ProbeFailed.with_message(message))
     }
 }

@@ -6,6 +6,7 @@ mod format;
 mod html;
 mod interval;
 mod latency_table;
+mod live;
 mod markdown;
 mod overview;
 mod progress;
@@ -17,6 +18,7 @@ mod view;
 
 pub use export::{csv, histogram_log};
 pub use html::{RenderError, html};
+pub use live::{LIVE_POINTS, live_line, live_view};
 pub use markdown::markdown;
 pub use progress::trial_line;
 pub use terminal::{TerminalStyle, printable, text};

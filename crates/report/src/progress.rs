@@ -46,7 +46,7 @@ fn ending(trial: &Trial, measured: &Measurement, slos: &[Slo]) -> String {
     format!("  cpu {:>5}  {:<4}  {remark}", server_cpu(measured), verdicts.join("/"))
 }
 
-fn truncated(text: String, columns: usize) -> String {
+pub fn truncated(text: String, columns: usize) -> String {
     if display_width(&text) <= columns {
         return text;
     }

@@ -48,7 +48,17 @@ pub fn failures(failures: &[Failure]) -> Vec<(&'static str, String)> {
     let more = rest.iter().map(|failure| failure.count).sum();
     let more =
         (more > 0).then(|| format!("{} more, of {}; --json lists them all", count(more), plural(rest.len(), "kind")));
-    ["Errors"].into_iter().chain(std::iter::repeat("")).zip(first.iter().map(Failure::to_string).chain(more)).collect()
+    ["Errors"].into_iter().chain(std::iter::repeat("")).zip(first.iter().flat_map(failure_lines).chain(more)).collect()
+}
+
+/// A kind of failure, and what the server said in each example of it.
+fn failure_lines(failure: &Failure) -> Vec<String> {
+    let mut telling = failure.examples.iter().filter(|example| !example.detail().is_empty());
+    let first = match telling.next() {
+        Some(one) => Failure { example: one.request.clone(), ..failure.clone() }.to_string() + &one.detail(),
+        None => failure.to_string(),
+    };
+    [first].into_iter().chain(telling.map(|example| format!("Also {example}"))).collect()
 }
 
 /// The requests sent to each address. Its value is empty unless a host name has several addresses.

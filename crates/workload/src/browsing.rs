@@ -61,8 +61,8 @@ impl Browsing {
         }
     }
 
-    /// Scripts that reach every class between them.
-    pub(crate) fn probe(&self) -> Vec<Script> {
+    /// Scripts that reach every class between them, or with `is_exhaustive` all scripts. Nothing in them repeats.
+    pub(crate) fn probe(&self, is_exhaustive: bool) -> Vec<Script> {
         match self {
             Self::Static(_) => vec![fileset::Pages::probe()],
             Self::Support { site, replaced } => vec![support::Pages::new(*site, *replaced).probe()],
@@ -71,9 +71,14 @@ impl Browsing {
                 let adds_class = |script: &&Script| {
                     let before = reached.len();
                     reached.extend(script.iter().flat_map(|page| &page.steps).map(|&step| &steps[step].class));
-                    reached.len() > before
+                    reached.len() > before || is_exhaustive
                 };
-                scripts.iter().filter(adds_class).cloned().collect()
+                let once = |script: &Script| {
+                    let mut pages = Vec::from_iter(script.iter().take_while(|page| !page.begins_repeat).cloned());
+                    pages.dedup_by(|next, page| next.steps == page.steps);
+                    pages
+                };
+                scripts.iter().filter(adds_class).map(once).collect()
             }
         }
     }
@@ -184,10 +189,18 @@ impl Navigator {
                 let Some(pauses) = &pauses[usize::from(returning)] else { return Default::default() };
                 let (script, page) = pauses.after[random.sample(&pauses.choice)];
                 let pages_left = scripts[script].len() - 1 - page;
-                let position = VisitPosition { script, pages_left, pages_behind: page + 1, ..VisitPosition::default() };
+                // It need not catch up with the earlier times through a script that repeats.
+                let pages_behind =
+                    page + 1 - scripts[script][..=page].iter().rposition(|it| it.begins_repeat).unwrap_or(0);
+                let position = VisitPosition { script, pages_left, pages_behind, ..VisitPosition::default() };
                 (position, scripts[script][page].think.draw_remaining(random))
             }
         }
+    }
+
+    /// The set-up that the user of this visit needs.
+    pub fn setup_of(&self, position: &VisitPosition) -> Option<usize> {
+        if let Self::Scripts { scripts, .. } = self { scripts[position.script][0].setup } else { None }
     }
 
     /// Replaces `page`, the one just seen, with the next of a visit that is not at its end.
@@ -206,6 +219,7 @@ impl Navigator {
             }
             Self::Scripts { scripts, .. } => {
                 page.steps.extend(&scripts[position.script][position.next_page].steps);
+                page.begins_repeat = scripts[position.script][position.next_page].begins_repeat;
                 page.think = scripts[position.script][position.next_page + position.pages_behind].think;
             }
         }

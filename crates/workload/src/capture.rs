@@ -1,24 +1,33 @@
-//! Takes a value out of a response, for the later requests of a visit.
+//! Takes a value out of a response, for later requests.
 
-use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::str::FromStr;
 
 use corewise_model::text::BadInput;
-use percent_encoding::percent_encode;
+use corewise_model::{choice, refuse, stored_as_text};
+use percent_encoding::{percent_decode, percent_encode};
+use rand::seq::IteratorRandom;
+use rand_pcg::Pcg64Mcg;
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use url::{Position, Url};
 
+use crate::cookies::CookieJar;
 use crate::interpolation::Interpolated;
+use crate::json_path::{self, ANY_KEY};
 use crate::request::NOT_IN_TARGET;
+use crate::response::KeptResponse;
 use crate::values::Value;
 
 /// A rule for extracting one value. `Pattern` is a regular expression, as text or compiled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Capture<Pattern> {
+    pub name: String,
     /// The number of the value that it sets.
     pub index: usize,
     pub from: Extractor<Pattern>,
+    pub pick: MatchChoice,
+    pub decode: Option<Decoding>,
     /// Whether a later request has it as its whole path.
     pub is_link: bool,
     /// Whether later requests have it as a whole JSON value and nowhere else, so that `null` will do.
@@ -28,72 +37,124 @@ pub(crate) struct Capture<Pattern> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Extractor<Pattern> {
     Header(String),
+    /// The client's cookie of this name, whichever response set it.
+    Cookie(String),
     /// Extracts the first group, or the whole match if there is no group.
     Regex(Pattern),
     /// The keys and indexes that lead to the value.
     Json(Vec<Interpolated>),
 }
 
+choice! {
+    #[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename_all = "snake_case"))]
+    pub enum Decoding("decoding") {
+        /// Percent-encoding.
+        Url = "url",
+        /// Entities such as `&amp;`.
+        Html = "html",
+    }
+}
+
+/// Which of several matches is captured.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MatchChoice {
+    /// Counted from 0.
+    Nth(usize),
+    Last,
+    Random,
+}
+
+impl FromStr for MatchChoice {
+    type Err = BadInput;
+
+    fn from_str(text: &str) -> Result<Self, BadInput> {
+        match (text.trim(), text.trim().parse()) {
+            (_, Ok(index)) => Ok(Self::Nth(index)),
+            ("first", _) => Ok(Self::Nth(0)),
+            ("last", _) => Ok(Self::Last),
+            ("random", _) => Ok(Self::Random),
+            _ => refuse!("pick is first, last, random, or a number that counts from 0"),
+        }
+    }
+}
+
+impl Display for MatchChoice {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Nth(index) => index.fmt(out),
+            Self::Last => out.write_str("last"),
+            Self::Random => out.write_str("random"),
+        }
+    }
+}
+
+stored_as_text!(MatchChoice);
+
+impl MatchChoice {
+    fn of<T>(self, mut matches: impl Iterator<Item = T>, random: &mut Pcg64Mcg) -> Option<T> {
+        match self {
+            Self::Nth(index) => matches.nth(index),
+            Self::Last => matches.last(),
+            Self::Random => matches.choose(random),
+        }
+    }
+}
+
 impl Capture<String> {
     pub fn compiled(&self) -> Result<Capture<Regex>, BadInput> {
-        let from = match &self.from {
-            Extractor::Header(name) => Extractor::Header(name.clone()),
-            Extractor::Json(keys) => Extractor::Json(keys.clone()),
+        let Self { name, index, from, pick, decode, is_link, may_be_null } = self.clone();
+        let from = match from {
+            Extractor::Header(name) => Extractor::Header(name),
+            Extractor::Cookie(name) => Extractor::Cookie(name),
+            Extractor::Json(keys) => Extractor::Json(keys),
             Extractor::Regex(pattern) => {
-                let regex = RegexBuilder::new(pattern).unicode(false).build();
+                let regex = RegexBuilder::new(&pattern).unicode(false).build();
                 Extractor::Regex(regex.map_err(|error| BadInput(error.to_string()))?)
             }
         };
-        Ok(Capture { index: self.index, from, is_link: self.is_link, may_be_null: self.may_be_null })
+        Ok(Capture { name, index, from, pick, decode, is_link, may_be_null })
     }
 }
 
 impl Capture<Regex> {
-    /// Extracts the value from the response to a request for the target `page`. `header` is the value of the header
-    /// to capture, if the response had it, and `fill` interpolates a JSON key.
+    /// Extracts the value from the response to a request for the target `page`. `fill` interpolates a JSON key.
     pub fn find(
         &self,
-        page: &[u8],
-        header: Option<Value>,
-        content: &[u8],
+        (page, response, jar): (&[u8], &KeptResponse, &CookieJar),
         fill: impl Fn(&Interpolated) -> Vec<u8>,
+        random: &mut Pcg64Mcg,
     ) -> Option<Value> {
         let mut value = match &self.from {
-            Extractor::Header(_) => header?,
+            Extractor::Header(name) => Value::untyped(self.pick.of(response.header(name), random)?),
+            Extractor::Cookie(name) => Value::untyped(self.pick.of(jar.values_of(name), random)?),
             Extractor::Regex(regex) => {
-                let groups = regex.captures(content)?;
+                let groups = self.pick.of(regex.captures_iter(response.body()), random)?;
                 Value::untyped(groups.get(usize::from(groups.len() > 1))?.as_bytes())
             }
             Extractor::Json(keys) => {
-                let json =
-                    json_at(content, keys.iter().map(fill)).filter(|&json| json != "null" || self.may_be_null)?;
-                let text = if json.starts_with('"') { serde_json::from_str(json).ok()? } else { json.to_owned() };
-                Value { text: text.into_bytes(), json: Some(json.to_owned()), target: None }
+                let keys = keys.iter().map(|key| (key.fixed() != Some(ANY_KEY.as_bytes())).then(|| fill(key)));
+                let found = json_path::find(response.body(), keys).into_iter();
+                let json = self.pick.of(found.filter(|&json| json != "null" || self.may_be_null), random)?;
+                Value { text: json_path::text_of(json)?.into_bytes(), json: Some(json.to_owned()), target: None }
             }
         };
+        match self.decode {
+            Some(Decoding::Url) => value = Value::untyped(&Vec::from_iter(percent_decode(&value.text))),
+            Some(Decoding::Html) => value = Value::untyped(&without_entities(&value.text)),
+            None => {}
+        }
         if self.is_link {
             // A link that a pattern finds in a page is still HTML, as in `?id=5&amp;page=2`.
-            let html = str::from_utf8(&value.text).ok().filter(|_| matches!(self.from, Extractor::Regex(_)));
-            let link = html.map(html_escape::decode_html_entities);
-            value.target = Some(resolve(link.as_deref().map_or(&value.text, str::as_bytes), page)?);
+            let is_html = self.decode.is_none() && matches!(self.from, Extractor::Regex(_));
+            let link = is_html.then(|| without_entities(&value.text));
+            value.target = Some(resolve(link.as_ref().unwrap_or(&value.text), page)?);
         }
         Some(value)
     }
 }
 
-/// The value that `keys` lead to, as the document spells it.
-fn json_at(document: &[u8], mut keys: impl Iterator<Item = Vec<u8>>) -> Option<&str> {
-    let document = str::from_utf8(document).ok()?.trim_start_matches('\u{feff}').trim();
-    let found = keys.try_fold(document, |json, key| {
-        let key = str::from_utf8(&key).ok()?;
-        let item = match json.starts_with('[') {
-            true => *serde_json::from_str::<Vec<&RawValue>>(json).ok()?.get(key.parse::<usize>().ok()?)?,
-            false => *serde_json::from_str::<BTreeMap<String, &RawValue>>(json).ok()?.get(key)?,
-        };
-        Some(item.get())
-    })?;
-    // With no keys, nothing has checked yet that it is JSON.
-    serde_json::from_str::<&RawValue>(found).ok().map(RawValue::get)
+fn without_entities(html: &[u8]) -> Vec<u8> {
+    str::from_utf8(html).map_or(html.to_vec(), |html| html_escape::decode_html_entities(html).into_owned().into_bytes())
 }
 
 /// The path and query that `link` leads to from `page`. None if it is no link to a web page.

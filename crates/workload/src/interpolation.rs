@@ -19,8 +19,13 @@ enum Piece {
 /// Refers to a value by where it comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ValueRef {
-    Drawn { variable: usize, column: usize },
+    Drawn {
+        variable: usize,
+        column: usize,
+    },
     Captured(usize),
+    /// Captured by the set-up that all users share.
+    Shared(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

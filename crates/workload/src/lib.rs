@@ -2,25 +2,32 @@
 
 pub mod browsing;
 mod capture;
+mod check;
 mod cookies;
 mod exchange;
 pub mod file;
 mod independent;
 mod interpolation;
+mod json_path;
 mod mix;
 mod page;
 mod pick;
 mod prepared_step;
 pub mod recording;
+mod redirect;
 pub mod request;
+pub mod response;
 mod rows;
 pub mod schedule;
 pub mod sequences;
+mod session;
+pub mod setup;
 pub mod site;
 pub mod source;
 pub mod source_factory;
 pub mod step;
 mod values;
+mod visitor;
 mod visitors;
 
 use std::borrow::Cow;
@@ -36,6 +43,7 @@ pub use crate::independent::Requests;
 use crate::recording::Playlist;
 use crate::request::SharedRequestOptions;
 use crate::schedule::Arrivals;
+use crate::setup::{SharedSetup, UserSetup};
 use crate::site::{ServedSite, fileset, support};
 use crate::step::{ALL, Step};
 use crate::values::Variable;
@@ -48,6 +56,9 @@ const PAGE: &str = "page";
 pub struct Workload {
     pub traffic: Traffic,
     pub variables: Vec<Variable>,
+    pub setup: SharedSetup,
+    /// The statuses after which the set-ups run again, unless a request expects them.
+    pub setup_again: Vec<u16>,
     /// What a started stack serves.
     pub site: ServedSite,
     /// The headers and connection mode that all requests share.
@@ -68,6 +79,7 @@ pub enum Traffic {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Visits {
     pub browsing: Browsing,
+    pub setups: Vec<UserSetup>,
     /// Whether its load counts in users, rather than in visits a second.
     pub counts_users: bool,
     /// The most requests that a visitor has in flight.
@@ -85,18 +97,23 @@ pub struct Class {
 
 impl Visits {
     pub fn new(browsing: Browsing, counts_users: bool) -> Self {
-        Self { browsing, counts_users, connections: 2, think: 1.0 }
+        Self { browsing, setups: Vec::new(), counts_users, connections: 2, think: 1.0 }
     }
 }
 
 impl Workload {
     pub fn new(traffic: Traffic, timeout: Span) -> Self {
-        let (variables, site, template, expect_status, arrivals) = Default::default();
-        Self { traffic, variables, site, template, expect_status, timeout, arrivals }
+        let (variables, setup, setup_again, site, template, expect_status, arrivals) = Default::default();
+        Self { traffic, variables, setup, setup_again, site, template, expect_status, timeout, arrivals }
     }
 
     pub fn playlist(&self) -> Option<&Playlist> {
         if let Traffic::Recorded(playlist) = &self.traffic { Some(playlist) } else { None }
+    }
+
+    /// Whether any visit has a set-up for each user.
+    pub fn has_user_setups(&self) -> bool {
+        matches!(&self.traffic, Traffic::Visits(visits) if !visits.setups.is_empty())
     }
 
     /// The files that are read during a trial. A generator on another host needs copies of them.

@@ -15,6 +15,10 @@ pub struct Page {
     pub(crate) before_embedded: f64,
     /// The think time after the page's last response.
     pub(crate) think: ThinkTime,
+    /// On a script's first page, the index of the set-up that its user needs.
+    pub(crate) setup: Option<usize>,
+    /// Whether a script that repeats begins again here, with new values.
+    pub(crate) begins_repeat: bool,
 }
 
 impl Page {

@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use corewise_model::failure::FailureCause;
 use corewise_model::text::BadInput;
-use jiff::Timestamp;
 use regex::bytes::Regex;
 
 use crate::capture::{Capture, Extractor};
-use crate::cookies::{self, CookieJar, RequestUrl};
+use crate::check::Check;
+use crate::cookies::{self, CookieJar};
 use crate::interpolation::{Encoding, Interpolated, ValueRef};
+use crate::redirect::is_redirect;
 use crate::request::{
     EncodedRequest, HIDDEN_VALUE, Origin, SharedRequestOptions, end_with_body, is_idempotent, is_success,
     method_and_path, takes_body,
@@ -22,11 +23,15 @@ pub struct PreparedStep {
     pub per_mb_class: Option<usize>,
     /// The complete request if the step is static, and otherwise only its properties.
     pub encoded: EncodedRequest,
-    /// Whether there is nothing to interpolate and no need to read the response body.
+    /// Whether there is nothing to interpolate and no need to read the response.
     pub is_static: bool,
     /// The indexes of the variables that it uses.
     pub variables: Vec<usize>,
-    pub contains: Option<Interpolated>,
+    /// Whether a check or a capture needs the response's body.
+    pub needs_content: bool,
+    pub reads_headers: bool,
+    pub follows_redirects: bool,
+    pub checks: Vec<Check>,
     pub content: Option<Content>,
     pub captures: Vec<Capture<Regex>>,
     pub is_tls: bool,
@@ -38,6 +43,8 @@ pub struct PreparedStep {
     statuses: Vec<u16>,
     /// Whether 2xx and 304 are ok as well as `statuses`.
     accepts_success: bool,
+    /// The statuses after which the set-ups run again.
+    setup_statuses: Vec<u16>,
 }
 
 /// What the steps of a trial share.
@@ -48,6 +55,12 @@ pub struct TrialContext<'a> {
     pub expect_status: &'a [u16],
     pub origin: Origin<'a>,
     pub is_probe: bool,
+    /// Whether every response is read.
+    pub has_transcript: bool,
+    /// Whether requests get the cookies of a shared set-up.
+    pub has_shared_setup: bool,
+    /// See [`Workload::setup_again`](crate::Workload).
+    pub setup_statuses: &'a [u16],
 }
 
 impl PreparedStep {
@@ -90,15 +103,17 @@ impl PreparedStep {
         }
 
         let captures = step.captures.iter().map(Capture::compiled).collect::<Result<Vec<_>, _>>()?;
-        let reads_content = content.is_some()
-            || step.contains.is_some()
-            || captures.iter().any(|capture| !matches!(capture.from, Extractor::Header(_)));
+        let needs_content = content.is_some()
+            || !step.checks.is_empty()
+            || captures.iter().any(|capture| matches!(capture.from, Extractor::Regex(_) | Extractor::Json(_)));
+        let reads_content = needs_content || context.has_transcript;
+        let reads_headers = reads_content || step.follows_redirects || !captures.is_empty();
         let is_fixed = [&head, &cookie, &step.body].iter().all(|text| text.fixed().is_some());
         let variable =
             |(value_ref, _)| if let ValueRef::Drawn { variable, .. } = value_ref { Some(variable) } else { None };
         let variables: BTreeSet<_> = step.texts().flat_map(Interpolated::value_refs).filter_map(variable).collect();
         let mut prepared = Self {
-            class: context.classes[&step.class],
+            class: context.classes.get(&step.class).copied().unwrap_or_default(),
             per_mb_class: step.per_mb_class().map(|name| context.classes[&name]),
             encoded: EncodedRequest {
                 bytes: Vec::new(),
@@ -107,9 +122,12 @@ impl PreparedStep {
                 closes,
                 reads_content,
             },
-            is_static: is_fixed && !reads_content,
+            is_static: is_fixed && !reads_headers && !context.has_shared_setup,
             variables: variables.into_iter().collect(),
-            contains: step.contains.clone(),
+            needs_content,
+            reads_headers,
+            follows_redirects: step.follows_redirects,
+            checks: step.checks.clone(),
             content,
             captures,
             is_tls: context.origin.is_tls,
@@ -118,11 +136,18 @@ impl PreparedStep {
             body: step.body.clone(),
             statuses: if step.statuses.is_empty() { context.expect_status } else { &step.statuses }.to_vec(),
             accepts_success: step.statuses.is_empty(),
+            setup_statuses: context.setup_statuses.to_vec(),
             has_content_length: !step.body.is_empty() || takes_body(method.as_bytes()),
         };
         if prepared.is_static {
             let mut bytes = Vec::new();
-            prepared.write(&mut bytes, &mut Vec::new(), &CookieJar::default(), |_, _, _| {});
+            prepared.write(
+                &mut bytes,
+                &mut Vec::new(),
+                [&CookieJar::default(); 2],
+                &mut Default::default(),
+                |_, _, _| {},
+            );
             prepared.encoded.bytes = bytes;
         }
         Ok(prepared)
@@ -141,34 +166,34 @@ impl PreparedStep {
         is_ok.then_some(()).ok_or(FailureCause::Status)
     }
 
-    /// Replaces `out` with the request. Once that and `scratch` have grown to its size, nothing is allocated.
+    /// Whether a response with this status is followed. One whose status is expected is not.
+    pub fn follows(&self, status: u16) -> bool {
+        self.follows_redirects && is_redirect(status) && !self.statuses.contains(&status)
+    }
+
+    /// Whether this status means that what a set-up has given is no longer accepted.
+    pub fn asks_for_setup(&self, status: u16) -> bool {
+        self.setup_statuses.contains(&status) && self.check_status(status).is_err()
+    }
+
+    /// Replaces `out` with the request, and `given_cookies` with the workload's own. Once the buffers have grown to their
+    /// sizes, nothing is allocated.
     pub fn write(
         &self,
         out: &mut Vec<u8>,
-        scratch: &mut Vec<u8>,
-        jar: &CookieJar,
+        given_cookies: &mut Vec<u8>,
+        jars: [&CookieJar; 2],
+        scratch: &mut [Vec<u8>; 2],
         value: impl Fn(ValueRef, Encoding, &mut Vec<u8>),
     ) {
         out.clear();
         self.head.write(out, &value);
-
-        // The workload's own cookies are written after the head for a moment, so that no third buffer is needed.
-        let head_length = out.len();
-        self.cookie.write(out, &value);
-        let (head, own) = out.split_at(head_length);
-        scratch.clear();
-        if jar.is_empty() {
-            scratch.extend_from_slice(own);
-        } else {
-            let url = RequestUrl::of(head, self.is_tls);
-            jar.add_unreplaced(scratch, own, &url);
-            jar.add_to(scratch, &url, Timestamp::now());
-        }
-        out.truncate(head_length);
-        cookies::write_header(out, scratch);
-
-        scratch.clear();
-        self.body.write(scratch, &value);
-        end_with_body(out, scratch, self.has_content_length);
+        given_cookies.clear();
+        self.cookie.write(given_cookies, &value);
+        cookies::write_all(out, given_cookies, jars, self.is_tls, scratch);
+        let [body, _] = scratch;
+        body.clear();
+        self.body.write(body, &value);
+        end_with_body(out, body, self.has_content_length);
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn takes_body(method: &[u8]) -> bool {
 
 /// Whether a response with this status is ok, unless a workload says otherwise.
 #[inline]
-pub(crate) fn is_success(status: u16) -> bool {
+pub fn is_success(status: u16) -> bool {
     matches!(status, 200..300 | 304)
 }
 
@@ -57,6 +57,13 @@ pub(crate) fn end_with_body(out: &mut Vec<u8>, body: &[u8], has_content_length: 
     }
     out.extend_from_slice(b"\r\n");
     out.extend_from_slice(body);
+}
+
+/// The request line, the header lines and the body of a request that corewise wrote.
+pub fn split_request(bytes: &[u8]) -> (&[u8], impl Iterator<Item = &[u8]> + Clone, &[u8]) {
+    let end = memchr::memmem::find(bytes, b"\r\n\r\n").unwrap_or(bytes.len());
+    let mut lines = bytes[..end].split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+    (lines.next().unwrap_or_default(), lines, bytes.get(end + 4..).unwrap_or_default())
 }
 
 /// What the user sets for all requests.

@@ -1,10 +1,12 @@
 //! When requests are scheduled. Times count from the start of the turn, and no clock is read here.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use corewise_model::choice;
 use corewise_model::load::Load;
+use corewise_model::load_profile::LoadProfile;
 use corewise_model::units::{Count, Rate};
 use rand::{RngExt, SeedableRng};
 use rand_distr::Exp1;
@@ -15,6 +17,14 @@ choice! {
     pub enum Arrivals("kind of arrivals") {
         Poisson = "poisson",
         Uniform = "uniform",
+    }
+}
+
+impl Arrivals {
+    /// The next gap, as a multiple of the mean.
+    #[inline]
+    fn gap(self, random: &mut Pcg64Mcg) -> f64 {
+        if self == Self::Uniform { 1.0 } else { random.sample(Exp1) }
     }
 }
 
@@ -57,6 +67,8 @@ pub enum Schedule {
     /// An open loop: times that do not depend on the server. They are floating-point seconds, so that rounding cannot
     /// add up.
     Open { next: f64, mean_gap: f64, arrivals: Arrivals },
+    /// An open loop whose rate follows a profile. `count` is the next arrival's place among those of all loops.
+    Staged { profile: Arc<LoadProfile>, count: f64, mean_step: f64, arrivals: Arrivals, next: Option<Duration> },
     /// A closed loop: each request that ends schedules another, until none are left.
     Closed { ready: VecDeque<Duration>, left: usize },
 }
@@ -82,10 +94,19 @@ impl Schedule {
         }
     }
 
+    /// Makes an open loop, whose rate is the peak of the profile, follow that profile.
+    pub fn following(self, profile: Option<&Arc<LoadProfile>>) -> Self {
+        let (Self::Open { next, mean_gap, arrivals }, Some(profile)) = (&self, profile) else { return self };
+        let (count, mean_step) = (next * profile.peak(), mean_gap * profile.peak());
+        let next = profile.time_of_arrival(count).map(Duration::from_secs_f64);
+        Self::Staged { profile: profile.clone(), count, mean_step, arrivals: *arrivals, next }
+    }
+
     #[inline]
     pub fn next_time(&self) -> Option<Duration> {
         match self {
             Self::Open { next, .. } => Some(Duration::from_nanos((next * 1e9) as u64)),
+            Self::Staged { next, .. } => *next,
             Self::Closed { ready, .. } => ready.front().copied(),
         }
     }
@@ -94,8 +115,11 @@ impl Schedule {
     pub fn take(&mut self, now: Duration, random: &mut Pcg64Mcg) -> Option<Duration> {
         let time = self.next_time();
         match self {
-            Self::Open { next, mean_gap, arrivals: Arrivals::Uniform } => *next += *mean_gap,
-            Self::Open { next, mean_gap, .. } => *next += *mean_gap * random.sample::<f64, _>(Exp1),
+            Self::Open { next, mean_gap, arrivals } => *next += *mean_gap * arrivals.gap(random),
+            Self::Staged { profile, count, mean_step, arrivals, next } => {
+                *count += *mean_step * arrivals.gap(random);
+                *next = profile.time_of_arrival(*count).map(Duration::from_secs_f64);
+            }
             Self::Closed { .. } => return self.take_closed(now),
         }
         time
@@ -120,6 +144,8 @@ impl Schedule {
     pub fn end_turn(&mut self, end: Duration) {
         match self {
             Self::Open { next, .. } => *next = (*next - end.as_secs_f64()).max(0.0),
+            // A staged load has only one turn.
+            Self::Staged { .. } => {}
             Self::Closed { ready, .. } => ready.iter_mut().for_each(|time| *time = Duration::ZERO),
         }
     }

@@ -4,10 +4,13 @@
 use std::io;
 use std::time::Duration;
 
-use corewise_model::failure::FailureCause;
+use corewise_model::failure::{FailureCause, Halt};
 use corewise_model::recording::Fidelity;
+use corewise_model::transcript::{CapturedValue, CheckOutcome};
+use serde::{Deserialize, Serialize};
 
 use crate::request::EncodedRequest;
+use crate::response::KeptResponse;
 
 /// One request whose scheduled time has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +28,8 @@ pub struct ScheduledRequest {
     pub activity: Activity,
     /// Whether it only refills the server's queue at the start of a turn, so that its latency says nothing.
     pub is_refill: bool,
+    /// Whether it is part of a set-up. It then counts only if it fails, for the class of the page that needed it.
+    pub is_setup: bool,
     /// The level of the flow that its client found on becoming active. The generator sets it.
     pub level_found: u16,
 }
@@ -60,7 +65,17 @@ impl ScheduledRequest {
     #[inline]
     pub fn new(scheduled_at: Duration, class: usize, per_mb_class: Option<usize>, client: usize, id: usize) -> Self {
         let activity = Activity::Begins;
-        Self { scheduled_at, class, per_mb_class, client, id, activity, is_refill: false, level_found: 0 }
+        Self {
+            scheduled_at,
+            class,
+            per_mb_class,
+            client,
+            id,
+            activity,
+            is_refill: false,
+            is_setup: false,
+            level_found: 0,
+        }
     }
 }
 
@@ -95,6 +110,24 @@ pub struct FinishedPage {
     pub completion: Completion,
 }
 
+/// What a source knows of a response that has been checked.
+#[derive(Default)]
+pub struct Inspection {
+    /// None unless the source has read it.
+    pub response: Option<KeptResponse>,
+    pub checks: Vec<CheckOutcome>,
+    pub captures: Vec<CapturedValue>,
+}
+
+/// What a turn can do for new visitors before they are measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Preparation {
+    /// Run the set-ups of as many users as the load needs.
+    Setup,
+    /// Request the pages before their places in their scripts, without thinking.
+    FastForward,
+}
+
 pub trait Source {
     /// The scheduled time of the next request, or `None` if it depends on one in flight. Nothing new begins at or after
     /// `end`, but a page that has begun is finished.
@@ -123,14 +156,29 @@ pub trait Source {
     /// Notes that `count` more bytes of the response body were discarded unread.
     fn discarded(&mut self, _request: &ScheduledRequest, _count: usize) {}
 
+    /// Makes the request the one that its complete response redirects to, if that is to be followed. Returns whether it is.
+    fn redirect(&mut self, _request: &ScheduledRequest, _status: u16) -> bool {
+        false
+    }
+
     /// Checks whether the complete response is ok.
     fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause>;
 
+    /// The details of a request that is about to end, with the `status` of its response if one came.
+    fn inspect(&self, _request: &ScheduledRequest, _status: Option<u16>) -> Inspection {
+        Inspection::default()
+    }
+
     fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects;
 
-    /// Makes the next turn one in which new visitors request the pages before their places in their scripts, without
-    /// thinking, and all others wait. Returns false if no visitor needs that. `latency` is the server's when it is idle.
-    fn fast_forward(&mut self, _latency: Duration) -> bool {
+    /// Why it will never have another request, if that is a fault.
+    fn halt(&self) -> Option<&Halt> {
+        None
+    }
+
+    /// Makes the next turn one in which new visitors are prepared, and all others wait. Returns false if no visitor needs
+    /// that. `latency` is the server's when it is idle.
+    fn prepare(&mut self, _preparation: Preparation, _latency: Duration) -> bool {
         false
     }
 

@@ -5,12 +5,16 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::failure::FailureCause;
+use corewise_model::failure::{FailureCause, Halt};
 use corewise_model::load::Load;
+use corewise_model::load_profile::LoadProfile;
 use corewise_model::recording::Fidelity;
 use corewise_model::text::BadInput;
+use corewise_model::trial::{TrialPurpose, TrialSpec};
+use rand_pcg::Pcg64Mcg;
 
 use crate::browsing::{Browsing, Navigator};
+use crate::exchange::Exchanges;
 use crate::mix::RequestMix;
 use crate::pick::{ENTRIES, Pick, Picker};
 use crate::prepared_step::{PreparedStep, TrialContext};
@@ -19,41 +23,58 @@ use crate::recording::replayer::{ReplayParams, Replayer};
 use crate::request::{EncodedRequest, Origin};
 use crate::schedule::{LoadShare, Schedule};
 use crate::sequences::Sequences;
-use crate::source::{Completion, EndEffects, ScheduledRequest, Source};
+use crate::setup::shared::SharedSetupRun;
+use crate::setup::store::SetupStore;
+use crate::source::{Completion, EndEffects, Inspection, Preparation, ScheduledRequest, Source};
 use crate::values::ValueGenerator;
 use crate::visitors::{VisitLoad, Visitors};
 use crate::{PAGE, Requests, Traffic, Visits, Workload};
+
+/// A probe with a transcript sends at most so many requests or visits.
+const MAX_TRANSCRIBED: usize = 1000;
 
 pub struct SourceFactory<'a> {
     workload: &'a Workload,
     steps: Arc<[PreparedStep]>,
     values: ValueGenerator,
+    setups: Arc<SetupStore>,
     traffic: PreparedTraffic<'a>,
+    /// The stages of the load, from the start of its warm-up.
+    profile: Option<Arc<LoadProfile>>,
     /// How many requests or visits a probe makes.
     probe_count: usize,
 }
 
 enum PreparedTraffic<'a> {
+    SharedSetup,
     Requests(Picker),
     Visits { visits: &'a Visits, navigator: Navigator, page_class: usize },
     Recorded { playlist: &'a Playlist, origin: Origin<'a>, segment: Option<usize> },
 }
 
 impl Workload {
-    /// Of the `load`, it matters here only whether it is a probe. `segment` is the part of a recording to replay.
+    /// For the trial `spec`, and any that continue it.
     pub fn source_factory<'a>(
         &'a self,
         origin: Origin<'a>,
         sequences: &Sequences,
-        load: Load,
-        segment: Option<usize>,
+        setups: Arc<SetupStore>,
+        spec: &TrialSpec,
     ) -> Result<SourceFactory<'a>, BadInput> {
         let classes: HashMap<_, _> = self.classes().into_iter().map(|class| class.name).zip(0..).collect();
-        let is_probe = load == Load::OneOfEach;
-        let Self { template, expect_status, .. } = self;
-        let context = TrialContext { classes: &classes, template, expect_status, origin, is_probe };
-        let mut steps =
-            self.steps().iter().map(|step| PreparedStep::new(step, &context)).collect::<Result<Vec<_>, _>>()?;
+        let (is_setup, is_probe) = (spec.purpose == TrialPurpose::Setup, spec.load == Load::OneOfEach);
+        let context = TrialContext {
+            classes: &classes,
+            template: &self.template,
+            expect_status: &self.expect_status,
+            origin,
+            is_probe,
+            has_transcript: spec.has_transcript,
+            has_shared_setup: !self.setup.is_empty(),
+            setup_statuses: if is_setup { &[] } else { &self.setup_again },
+        };
+        let steps = if is_setup { self.setup.steps[..].into() } else { self.steps() };
+        let mut steps = steps.iter().map(|step| PreparedStep::new(step, &context)).collect::<Result<Vec<_>, _>>()?;
         // A probe sends the first entry of a list, or its first session.
         if let Traffic::Requests(Requests { pick: Pick::InTurn, .. })
         | Traffic::Visits(Visits { browsing: Browsing::Scripts { pick: Pick::InTurn, .. }, .. }) = self.traffic
@@ -63,17 +84,23 @@ impl Workload {
             sequences.use_first(ENTRIES);
         }
         let (traffic, probe_count) = match &self.traffic {
+            _ if is_setup => (PreparedTraffic::SharedSetup, 0),
             Traffic::Requests(_) if is_probe => {
-                steps.sort_by_key(|step| step.class);
-                steps.dedup_by_key(|step| step.class);
+                if spec.has_transcript {
+                    steps.truncate(MAX_TRANSCRIBED);
+                } else {
+                    steps.sort_by_key(|step| step.class);
+                    steps.dedup_by_key(|step| step.class);
+                }
                 (PreparedTraffic::Requests(Picker::from_first(steps.len())), steps.len())
             }
             Traffic::Requests(requests) => {
                 (PreparedTraffic::Requests(requests.pick.picker(steps.len(), sequences)?), 0)
             }
-            Traffic::Recorded(playlist) => (PreparedTraffic::Recorded { playlist, origin, segment }, 0),
+            Traffic::Recorded(playlist) => (PreparedTraffic::Recorded { playlist, origin, segment: spec.segment }, 0),
             Traffic::Visits(visits) => {
-                let scripts = if is_probe { visits.browsing.probe() } else { Vec::new() };
+                let mut scripts = if is_probe { visits.browsing.probe(spec.has_transcript) } else { Vec::new() };
+                scripts.truncate(if spec.has_transcript { MAX_TRANSCRIBED } else { usize::MAX });
                 let navigator = match is_probe {
                     true => Navigator::through(&scripts),
                     false => Navigator::new(&visits.browsing, sequences)?,
@@ -83,23 +110,35 @@ impl Workload {
             }
         };
         let values = ValueGenerator::new(&self.variables, sequences);
-        Ok(SourceFactory { workload: self, steps: steps.into(), values, traffic, probe_count })
+        let profile = spec.profile.as_ref().map(|profile| profile.after(spec.warmup).into());
+        Ok(SourceFactory { workload: self, steps: steps.into(), values, setups, traffic, profile, probe_count })
     }
 }
 
 impl SourceFactory<'_> {
+    fn schedule(&self, load: Load, share: LoadShare, random: &mut Pcg64Mcg) -> Schedule {
+        Schedule::new(load, self.workload.arrivals, self.probe_count, share, random).following(self.profile.as_ref())
+    }
+
+    fn visit_load<'a>(&'a self, visits: &'a Visits, page_class: usize, load: Load, share: LoadShare) -> VisitLoad<'a> {
+        let (profile, arrivals, probe_count) = (self.profile.as_ref(), self.workload.arrivals, self.probe_count);
+        VisitLoad { visits, load, profile, arrivals, share, probe_count, page_class }
+    }
+
     pub fn source(&self, load: Load, share: LoadShare, seed: u64) -> Result<AnySource, BadInput> {
-        let (steps, arrivals) = (self.steps.clone(), self.workload.arrivals);
-        let (values, mut random) = (self.values.clone(), share.random(seed));
+        let exchanges = Exchanges::new(self.steps.clone(), self.values.for_another_loop(), self.setups.clone());
+        let mut random = share.random(seed);
         Ok(AnySource(match &self.traffic {
+            PreparedTraffic::SharedSetup => {
+                SourceKind::SharedSetup(SharedSetupRun::new(exchanges, self.workload.setup.again_from, random).into())
+            }
             PreparedTraffic::Requests(picker) => {
-                let schedule = Schedule::new(load, arrivals, self.probe_count, share, &mut random);
-                SourceKind::RequestMix(RequestMix::new(steps, picker.clone(), values, schedule, random))
+                let schedule = self.schedule(load, share, &mut random);
+                SourceKind::RequestMix(RequestMix::new(exchanges, picker.clone(), schedule, random))
             }
             PreparedTraffic::Visits { visits, navigator, page_class } => {
-                let visit_load =
-                    VisitLoad { visits, load, arrivals, share, probe_count: self.probe_count, page_class: *page_class };
-                SourceKind::Visitors(Visitors::new(&visit_load, steps, navigator.clone(), values, random)?)
+                let visit_load = self.visit_load(visits, *page_class, load, share);
+                SourceKind::Visitors(Visitors::new(&visit_load, exchanges, navigator.clone(), random)?.into())
             }
             &PreparedTraffic::Recorded { playlist, origin, segment } => {
                 let params = ReplayParams { workload: self.workload, origin, segment, load, share, seed };
@@ -116,14 +155,13 @@ impl SourceFactory<'_> {
         share: LoadShare,
         seed: u64,
     ) -> Result<Vec<usize>, BadInput> {
-        let (arrivals, mut random) = (self.workload.arrivals, share.random(seed));
+        let mut random = share.random(seed);
         match (source, &self.traffic) {
             (SourceKind::RequestMix(mix), _) => {
-                mix.set_schedule(Schedule::new(load, arrivals, self.probe_count, share, &mut random), random);
+                mix.set_schedule(self.schedule(load, share, &mut random), random);
             }
             (SourceKind::Visitors(visitors), &PreparedTraffic::Visits { visits, page_class, .. }) => {
-                let visit_load = VisitLoad { visits, load, arrivals, share, probe_count: self.probe_count, page_class };
-                return visitors.set_load(&visit_load, random);
+                return visitors.set_load(&self.visit_load(visits, page_class, load, share), random);
             }
             (SourceKind::Replayer(replayer), &PreparedTraffic::Recorded { playlist, origin, segment }) => {
                 let params = ReplayParams { workload: self.workload, origin, segment, load, share, seed };
@@ -142,9 +180,11 @@ fn unreadable(error: io::Error) -> BadInput {
 /// Any kind of request source. It is an enum and not a trait object, so that the event loop can inline its methods.
 pub struct AnySource(SourceKind);
 
+#[allow(clippy::large_enum_variant, reason = "the kind with the highest rates is reached without a pointer")]
 enum SourceKind {
     RequestMix(RequestMix),
-    Visitors(Visitors),
+    Visitors(Box<Visitors>),
+    SharedSetup(Box<SharedSetupRun>),
     Replayer(Box<Replayer>),
 }
 
@@ -153,6 +193,7 @@ macro_rules! delegate {
         match $any {
             SourceKind::RequestMix($source) => $call,
             SourceKind::Visitors($source) => $call,
+            SourceKind::SharedSetup($source) => $call,
             SourceKind::Replayer($source) => $call,
         }
     };
@@ -208,8 +249,20 @@ impl Source for AnySource {
         delegate!(&mut self.0, source => source.ended(request, now, completion))
     }
 
-    fn fast_forward(&mut self, latency: Duration) -> bool {
-        delegate!(&mut self.0, source => source.fast_forward(latency))
+    fn redirect(&mut self, request: &ScheduledRequest, status: u16) -> bool {
+        delegate!(&mut self.0, source => source.redirect(request, status))
+    }
+
+    fn inspect(&self, request: &ScheduledRequest, status: Option<u16>) -> Inspection {
+        delegate!(&self.0, source => source.inspect(request, status))
+    }
+
+    fn halt(&self) -> Option<&Halt> {
+        delegate!(&self.0, source => source.halt())
+    }
+
+    fn prepare(&mut self, preparation: Preparation, latency: Duration) -> bool {
+        delegate!(&mut self.0, source => source.prepare(preparation, latency))
     }
 
     fn end_turn(&mut self, end: Duration, now: Duration) {

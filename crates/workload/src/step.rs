@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::capture::{Capture, Extractor};
+use crate::check::Check;
 use crate::interpolation::Interpolated;
 use crate::request::{Method, Path};
 use crate::site::content::Content;
@@ -21,7 +22,8 @@ pub struct Step {
     pub(crate) is_download: bool,
     /// The only statuses that are ok, unless this is empty.
     pub(crate) statuses: Vec<u16>,
-    pub(crate) contains: Option<Interpolated>,
+    pub(crate) follows_redirects: bool,
+    pub(crate) checks: Vec<Check>,
     /// The body that a generated site responds with.
     pub(crate) content: Option<Content>,
     pub(crate) captures: Vec<Capture<String>>,
@@ -37,7 +39,11 @@ impl Step {
         let keys =
             self.captures.iter().flat_map(|it| if let Extractor::Json(keys) = &it.from { &keys[..] } else { &[] });
         let headers = self.headers.iter().map(|(_, value)| value);
-        [&self.path, &self.body].into_iter().chain(headers).chain(&self.contains).chain(keys)
+        [&self.path, &self.body]
+            .into_iter()
+            .chain(headers)
+            .chain(self.checks.iter().map(|check| &check.expected))
+            .chain(keys)
     }
 
     /// The derived class that takes a download's time per megabyte.

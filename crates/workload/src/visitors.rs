@@ -7,27 +7,28 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use corewise_model::failure::FailureCause;
+use corewise_model::failure::{FailureCause, Halt};
 use corewise_model::load::Load;
+use corewise_model::load_profile::LoadProfile;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Rate, Span};
-use jiff::Timestamp;
 use rand::RngExt;
 use rand_pcg::Pcg64Mcg;
 use slab::Slab;
 
 use crate::Visits;
 use crate::browsing::{Navigator, VisitPosition};
-use crate::capture::Extractor;
-use crate::cookies::{CookieJar, RequestUrl};
 use crate::exchange::Exchanges;
-use crate::page::Page;
+use crate::page::ThinkTime;
 use crate::prepared_step::PreparedStep;
 use crate::request::EncodedRequest;
 use crate::schedule::{Arrivals, LoadShare, Schedule};
-use crate::source::{Activity, Completion, EndEffects, FinishedPage, NextMove, ScheduledRequest, Source};
-use crate::values::{Bindings, Value, ValueGenerator};
+use crate::setup::users::{IdleUser, IdleUsers};
+use crate::source::{
+    Activity, Completion, EndEffects, FinishedPage, Inspection, NextMove, Preparation, ScheduledRequest, Source,
+};
+use crate::visitor::Visitor;
 
 /// The limit on concurrent visitors: more than a host has descriptors for, and few enough to fit in its memory.
 const MAX_VISITORS: f64 = 5e6;
@@ -35,14 +36,20 @@ const MAX_VISITORS: f64 = 5e6;
 /// The fewest visitors who fast-forward at the same time. That keeps one core of the server busy.
 const MIN_FAST_FORWARDING: usize = 2;
 
+/// So many users run their set-ups at the same time. A login can take a core for a third of a second.
+const SETUPS_AT_ONCE: usize = 4;
+/// After so many set-ups have failed in a row, the rest are left to the measured load, which reports their failures.
+const MAX_FAILED_SETUPS: usize = 4;
+/// The think time after a set-up that failed.
+const RETRY_THINK: ThinkTime = ThinkTime::Fixed(1.0);
+
 /// Visitors by the scheduled time of their next request, the earliest first.
 type TimerQueue = BinaryHeap<Reverse<(Duration, usize)>>;
 
 pub struct Visitors {
-    steps: Arc<[PreparedStep]>,
     navigator: Navigator,
-    values: ValueGenerator,
     exchanges: Exchanges,
+    users: IdleUsers,
     /// Draws the arrivals, and seeds each visitor's own generator. So no draw depends on the order of responses, and
     /// two servers get the same visits from the same seed.
     random: Pcg64Mcg,
@@ -60,15 +67,26 @@ pub struct Visitors {
     /// The workload's factor on every think time.
     think: f64,
     page_class: usize,
-    fast_forward: Option<Box<FastForward>>,
+    /// How many visitors the load has at its peak: exactly, or on average if it is open.
+    at_once: f64,
+    /// The stages of a load of users.
+    profile: Option<Arc<LoadProfile>>,
+    preparing: Option<Box<Preparing>>,
 }
 
-/// The state of a turn in which visitors catch up with their places in their scripts.
-struct FastForward {
-    /// The visitors who have yet to begin.
-    queue: Vec<usize>,
+/// The state of a turn that prepares visitors, and is not measured.
+struct Preparing {
+    queue: PreparationQueue,
     /// The load itself, which waits meanwhile.
     paused: (TimerQueue, NewVisits),
+}
+
+/// Who has yet to begin.
+enum PreparationQueue {
+    /// Users whose set-ups are to run, and how many have failed in a row.
+    Setup(Vec<IdleUser>, usize),
+    /// Visitors who are behind their places in their scripts.
+    FastForward(Vec<usize>),
 }
 
 /// Where new visits come from.
@@ -78,48 +96,11 @@ enum NewVisits {
     Returns(usize),
 }
 
-struct Visitor {
-    random: Pcg64Mcg,
-    /// What its next request means for the flow.
-    activity: Activity,
-    is_refill: bool,
-    position: VisitPosition,
-    page: Page,
-    page_scheduled_at: Duration,
-    /// How many of the page's steps have been taken, and how many are not over.
-    taken: usize,
-    unfinished: usize,
-    /// How many of the steps not taken have yet to be scheduled.
-    waiting: usize,
-    worst: Option<Completion>,
-    bindings: Bindings,
-    jar: CookieJar,
-}
-
-impl Visitor {
-    fn new(seeds: &mut Pcg64Mcg) -> Self {
-        let (activity, is_refill, position, page, page_scheduled_at, worst, bindings, jar) = Default::default();
-        Self {
-            random: Pcg64Mcg::new(seeds.random()),
-            activity,
-            is_refill,
-            position,
-            page,
-            page_scheduled_at,
-            taken: 0,
-            unfinished: 0,
-            waiting: 0,
-            worst,
-            bindings,
-            jar,
-        }
-    }
-}
-
 /// The visits that one event loop generates.
 pub struct VisitLoad<'a> {
     pub visits: &'a Visits,
     pub load: Load,
+    pub profile: Option<&'a Arc<LoadProfile>>,
     pub arrivals: Arrivals,
     pub share: LoadShare,
     pub probe_count: usize,
@@ -129,17 +110,15 @@ pub struct VisitLoad<'a> {
 impl Visitors {
     pub fn new(
         visit_load: &VisitLoad,
-        steps: Arc<[PreparedStep]>,
+        exchanges: Exchanges,
         navigator: Navigator,
-        values: ValueGenerator,
         random: Pcg64Mcg,
     ) -> Result<Self, BadInput> {
         let VisitLoad { visits, load, page_class, .. } = *visit_load;
-        let (exchanges, visitors, thinking, parked, fetching) = Default::default();
+        let (visitors, thinking, parked, fetching) = Default::default();
         let mut new = Self {
-            steps,
             navigator,
-            values,
+            users: IdleUsers::new(&visits.setups, exchanges.setups.clone()),
             exchanges,
             random: random.clone(),
             visitors,
@@ -152,17 +131,19 @@ impl Visitors {
             connections: if load == Load::OneOfEach { 1 } else { visits.connections },
             think: visits.think,
             page_class,
-            fast_forward: None,
+            at_once: 0.0,
+            profile: None,
+            preparing: None,
         };
         new.set_load(visit_load, random).map(|_| new)
     }
 
     /// Changes the load between two trials, and returns the visitors that this parks.
     pub fn set_load(&mut self, visit_load: &VisitLoad, mut random: Pcg64Mcg) -> Result<Vec<usize>, BadInput> {
-        let VisitLoad { visits, load, arrivals, share, probe_count, .. } = *visit_load;
+        let VisitLoad { visits, load, profile, arrivals, share, probe_count, .. } = *visit_load;
         let means = visits.browsing.means();
         let mut arriving = |rate| {
-            let schedule = Schedule::new(Load::Rate(Rate(rate)), arrivals, 0, share, &mut random);
+            let schedule = Schedule::new(Load::Rate(Rate(rate)), arrivals, 0, share, &mut random).following(profile);
             // Little's law gives the number of visits in progress at any moment.
             (NewVisits::Arrivals(schedule), (rate * means.length * visits.think + random.random::<f64>()).floor())
         };
@@ -180,10 +161,19 @@ impl Visitors {
         // How many visitors are added depends on the earlier trials, which must not change this one's arrivals.
         let mut seeds = Pcg64Mcg::new(random.random());
         let previous = mem::replace(&mut self.load, load);
-        (self.new_visits, self.random) = (new_visits, random);
+        (self.new_visits, self.random, self.at_once) = (new_visits, random, share.share(wanted as usize) as f64);
         if previous == load {
             return Ok(Vec::new());
+        } else if let Some(profile) = profile.filter(|_| !self.is_open()) {
+            self.profile = Some(profile.clone());
+            self.add_staged_users(
+                (0..wanted as u32).filter(|&rank| share.owns(rank as usize)),
+                profile.start,
+                &mut seeds,
+            );
+            return Ok(Vec::new());
         }
+        let wanted = wanted * profile.map_or(1.0, |profile| profile.start / profile.peak());
         // Parking goes by number, since any choice by the time of the next page would bias those who stay.
         let (wanted, mut present) = (share.share(wanted as usize), mem::take(&mut self.thinking).into_vec());
         present.sort_unstable_by_key(|&Reverse((_, client))| client);
@@ -201,6 +191,28 @@ impl Visitors {
         Ok(leaving)
     }
 
+    /// Adds all the users of a staged load. Those beyond its `first` level wait until it needs them.
+    fn add_staged_users(&mut self, ranks: impl Iterator<Item = u32>, first: f64, seeds: &mut Pcg64Mcg) {
+        for rank in ranks {
+            let client = self.visitors.insert(Visitor { rank, ..Visitor::new(seeds) });
+            if f64::from(rank) < first { self.stagger(client) } else { _ = self.schedule(client, Duration::ZERO) }
+        }
+        self.at_once = self.visitors.len() as f64;
+    }
+
+    /// Schedules a visitor's next page for `time`, or for when a staged load next needs the visitor. Returns whether it does
+    /// at that time.
+    fn schedule(&mut self, client: usize, time: Duration) -> bool {
+        let (seconds, level) = (time.as_secs_f64(), f64::from(self.visitors[client].rank) + 0.5);
+        let needed = match self.profile.as_ref().map(|profile| profile.next_at_least(seconds, level)) {
+            Some(None) => None,
+            Some(Some(later)) if later > seconds => Some(*Span::from_secs(later)),
+            _ => Some(time),
+        };
+        self.thinking.extend(needed.map(|time| Reverse((time, client))));
+        needed == Some(time)
+    }
+
     /// Schedules a visitor's next page as in the steady state, with visits in progress.
     fn stagger(&mut self, client: usize) {
         let visitor = &mut self.visitors[client];
@@ -214,7 +226,7 @@ impl Visitors {
         if visitor.page.steps.is_empty() {
             visitor.position = position;
         }
-        self.thinking.push(Reverse((self.pause(wait), client)));
+        self.schedule(client, self.pause(wait));
     }
 
     fn pause(&self, seconds: f64) -> Duration {
@@ -231,34 +243,89 @@ impl Visitors {
 
     fn begin_page(&mut self, client: usize, scheduled_at: Duration) {
         let visitor = &mut self.visitors[client];
-        if self.fast_forward.is_some() {
-            visitor.position.catch_up();
-        } else if visitor.position.is_at_end() {
+        if self.preparing.is_none() && visitor.position.is_at_end() {
             visitor.position = self.navigator.begin(&mut visitor.random);
         }
-        if visitor.position.is_at_start() {
-            visitor.jar.clear();
-            visitor.bindings.clear();
+        if visitor.position.is_at_start() && visitor.user.is_none() {
+            match self.navigator.setup_of(&visitor.position) {
+                Some(setup) => visitor.become_user(self.users.take(setup)),
+                None => visitor.session.clear(),
+            }
         }
-        self.navigator.next_page(&mut visitor.position, &mut visitor.page, &mut visitor.random);
+        let setup_step = visitor.user.as_ref().and_then(|user| self.users.next_step(user));
+        visitor.is_setting_up = setup_step.is_some();
+        if let Some(step) = setup_step {
+            visitor.page.steps.splice(.., [step]);
+            visitor.page.think = ThinkTime::None;
+        } else {
+            if self.preparing.is_some() {
+                visitor.position.catch_up();
+            }
+            self.navigator.next_page(&mut visitor.position, &mut visitor.page, &mut visitor.random);
+            if visitor.page.begins_repeat {
+                visitor.reset_values();
+            }
+        }
         let steps = visitor.page.steps.len();
         (visitor.page_scheduled_at, visitor.taken, visitor.unfinished, visitor.waiting) =
             (scheduled_at, 0, steps, steps - 1);
         visitor.worst = None;
     }
 
+    /// Starts the next set-up of a turn that runs them, with a visitor of its own.
+    fn begin_setup(&mut self, now: Duration) {
+        if let Some(Preparing { queue: PreparationQueue::Setup(users, ..MAX_FAILED_SETUPS), .. }) =
+            self.preparing.as_deref_mut()
+            && let Some(user) = users.pop()
+        {
+            // Its draws must not shift those of the load.
+            let mut visitor = Visitor::new(&mut Pcg64Mcg::new(rand::random()));
+            visitor.become_user(user);
+            self.thinking.push(Reverse((now, self.visitors.insert(visitor))));
+        }
+    }
+
+    fn end_unmeasured_page(&mut self, client: usize, now: Duration) -> EndEffects {
+        let visitor = &mut self.visitors[client];
+        visitor.activity = Activity::Begins;
+        let has_next_step = visitor.user.as_ref().is_some_and(|user| self.users.next_step(user).is_some());
+        match self.preparing.as_deref_mut().map(|preparing| &mut preparing.queue) {
+            Some(PreparationQueue::FastForward(queue)) if !visitor.position.is_behind() => {
+                if visitor.position.is_at_end() {
+                    visitor.release_user(&mut self.users);
+                }
+                self.thinking.extend(queue.pop().map(|next| Reverse((now, next))));
+            }
+            Some(PreparationQueue::Setup(_, failures)) if visitor.is_logged_out || !has_next_step => {
+                *failures = if visitor.is_logged_out { *failures + 1 } else { 0 };
+                self.visitors.remove(client).release_user(&mut self.users);
+                self.begin_setup(now);
+                return EndEffects { closed_client: Some(client), ..EndEffects::default() };
+            }
+            _ => self.thinking.push(Reverse((now, client))),
+        }
+        EndEffects::default()
+    }
+
     fn end_page(&mut self, client: usize, now: Duration) -> EndEffects {
         let visitor = &mut self.visitors[client];
-        if let Some(FastForward { queue, .. }) = self.fast_forward.as_deref_mut() {
-            visitor.activity = Activity::Begins;
-            let next = if visitor.position.is_behind() { Some(client) } else { queue.pop() };
-            self.thinking.extend(next.map(|next| Reverse((now, next))));
-            return EndEffects::default();
+        if visitor.is_setting_up {
+            visitor.end_setup_step(visitor.worst == Some(Completion::Ok));
         }
-        let is_page = self.steps[visitor.page.steps[0]].per_mb_class.is_none();
+        if visitor.is_logged_out {
+            visitor.position = VisitPosition::default();
+            visitor.page.think = if visitor.is_setting_up { RETRY_THINK } else { visitor.page.think };
+        }
+        if self.preparing.is_some() {
+            return self.end_unmeasured_page(client, now);
+        }
+        let is_page = !visitor.is_setting_up && self.exchanges.steps[visitor.page.steps[0]].per_mb_class.is_none();
         let (scheduled_at, class) = (visitor.page_scheduled_at, self.page_class);
         let page = visitor.worst.map(|completion| FinishedPage { scheduled_at, class, completion });
         let (left, think) = (visitor.position.is_at_end(), visitor.page.think.draw(&mut visitor.random));
+        if left {
+            visitor.release_user(&mut self.users);
+        }
         let next_move = if left || think * self.think > 0.0 { NextMove::Departs } else { NextMove::NextPage };
         if next_move == NextMove::Departs {
             (visitor.activity, visitor.is_refill) = (Activity::Begins, false);
@@ -271,14 +338,60 @@ impl Visitors {
             }
             _ => false,
         };
-        if stays {
-            // An open load's clock stands still while a turn's last responses are awaited.
-            let from = if self.is_open() { now.min(self.end) } else { now };
-            self.thinking.push(Reverse((from + self.pause(think), client)));
-        } else {
+        // An open load's clock stands still while a turn's last responses are awaited.
+        let from = if self.is_open() { now.min(self.end) } else { now };
+        let goes_on = stays && self.schedule(client, from + self.pause(think));
+        if !stays {
             self.visitors.remove(client);
         }
-        EndEffects { page: page.filter(|_| is_page), closed_client: left.then_some(client), next_move }
+        EndEffects { page: page.filter(|_| is_page), closed_client: (left || !goes_on).then_some(client), next_move }
+    }
+
+    /// Pauses the load for a turn that works through `queue`, and in which the visitors `first` begin.
+    fn pause_load(&mut self, queue: PreparationQueue, first: Vec<usize>) {
+        let first = first.into_iter().map(|client| Reverse((Duration::ZERO, client))).collect();
+        let paused =
+            (mem::replace(&mut self.thinking, first), mem::replace(&mut self.new_visits, NewVisits::Returns(0)));
+        self.preparing = Some(Box::new(Preparing { queue, paused }));
+    }
+
+    fn prepare_setups(&mut self) {
+        let present = self.thinking.iter().map(|&Reverse((_, client))| &self.visitors[client]);
+        let busy: Vec<_> = present.filter_map(|visitor| Some(visitor.user.as_ref()?.setup)).collect();
+        let unready = self.users.take_unready(self.at_once, !self.is_open(), &busy);
+        if !unready.is_empty() {
+            self.pause_load(PreparationQueue::Setup(unready, 0), Vec::new());
+            (0..SETUPS_AT_ONCE).for_each(|_| self.begin_setup(Duration::ZERO));
+        }
+    }
+
+    /// `latency` is the server's when it is idle.
+    fn prepare_fast_forward(&mut self, latency: Duration) {
+        let clients = self.thinking.iter().map(|&Reverse((_, client))| client);
+        let mut queue: Vec<_> = clients.filter(|&client| self.visitors[client].position.is_behind()).collect();
+        // By Little's law, this is twice what the load itself has in flight.
+        let at_once = self.thinking.iter().filter(|Reverse((time, _))| *time < 2 * latency).count();
+        let first = queue.split_off(queue.len().saturating_sub(at_once.max(MIN_FAST_FORWARDING)));
+        if !first.is_empty() {
+            self.pause_load(PreparationQueue::FastForward(queue), first);
+        }
+    }
+
+    fn resume_load(&mut self, Preparing { queue, paused }: Preparing) {
+        let cut_off = mem::take(&mut self.thinking);
+        (self.thinking, self.new_visits) = paused;
+        if let PreparationQueue::Setup(users, _) = queue {
+            users.into_iter().for_each(|user| self.users.put_back(user));
+            cut_off
+                .into_iter()
+                .for_each(|Reverse((_, client))| self.visitors.remove(client).release_user(&mut self.users));
+        }
+    }
+}
+
+impl Drop for Visitors {
+    fn drop(&mut self) {
+        self.visitors.iter_mut().for_each(|(_, visitor)| visitor.release_user(&mut self.users));
     }
 }
 
@@ -289,7 +402,7 @@ fn first(queue: &TimerQueue) -> Option<Duration> {
 impl Source for Visitors {
     fn next_time(&self, end: Duration) -> Option<Duration> {
         let pages = [first(&self.thinking), self.next_arrival()].into_iter().flatten().filter(|&time| time < end);
-        pages.chain(first(&self.fetching)).min()
+        pages.chain(first(&self.fetching)).min().filter(|_| self.exchanges.halt.is_none())
     }
 
     fn take(&mut self, now: Duration, end: Duration) -> Option<ScheduledRequest> {
@@ -313,50 +426,49 @@ impl Source for Visitors {
         let visitor = &mut self.visitors[client];
         let step = visitor.page.steps[visitor.taken];
         visitor.taken += 1;
-        let PreparedStep { class, per_mb_class, ref variables, .. } = self.steps[step];
-        self.values.draw(&mut visitor.bindings, variables, &mut visitor.random);
-        let id = self.exchanges.begin(&self.steps, step, &self.values, &visitor.bindings, &visitor.jar);
+        let PreparedStep { class, per_mb_class, .. } = self.exchanges.steps[step];
+        let id = self.exchanges.begin(step, &mut visitor.session, &mut visitor.random)?;
         let (activity, is_refill) = (mem::replace(&mut visitor.activity, Activity::Continues), visitor.is_refill);
         Some(ScheduledRequest {
             activity,
             is_refill,
+            is_setup: visitor.is_setting_up,
             ..ScheduledRequest::new(scheduled_at, class, per_mb_class, client, id)
         })
     }
 
     fn encoded(&self, request: &ScheduledRequest) -> &EncodedRequest {
-        &self.exchanges.get(request.id).encoded
+        self.exchanges.encoded(request.id)
     }
 
     fn describe(&self, request: &ScheduledRequest) -> String {
-        self.steps[self.exchanges.get(request.id).step].describe()
+        self.exchanges.step_of(request.id).describe()
     }
 
     fn header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]) {
-        let (visitor, exchange) = (&mut self.visitors[request.client], self.exchanges.get(request.id));
-        let step = &self.steps[exchange.step];
-        if name.eq_ignore_ascii_case("set-cookie") {
-            visitor.jar.set(value, &RequestUrl::of(&exchange.encoded.bytes, step.is_tls), Timestamp::now());
-        }
-        for capture in &step.captures {
-            if matches!(&capture.from, Extractor::Header(header) if header.eq_ignore_ascii_case(name)) {
-                *visitor.bindings.captured_mut(capture.index) = Some(Value::untyped(value));
-            }
-        }
+        self.exchanges.header(request.id, Some(&mut self.visitors[request.client].session), name, value);
     }
 
     fn content(&mut self, request: &ScheduledRequest, bytes: &[u8]) {
-        self.exchanges.append_body(request.id, bytes);
+        self.exchanges.content(request.id, bytes);
+    }
+
+    fn redirect(&mut self, request: &ScheduledRequest, status: u16) -> bool {
+        self.exchanges.redirect(request.id, status, &self.visitors[request.client].session)
     }
 
     fn check(&mut self, request: &ScheduledRequest, status: u16) -> Result<(), FailureCause> {
-        let exchange = self.exchanges.get(request.id);
-        exchange.check(&self.steps[exchange.step], status)?;
-        exchange.capture(&self.steps[exchange.step], &self.values, &mut self.visitors[request.client].bindings)
+        let visitor = &mut self.visitors[request.client];
+        visitor.is_logged_out |= visitor.user.is_some() && self.exchanges.step_of(request.id).asks_for_setup(status);
+        self.exchanges.check(request.id, status, &mut visitor.session, &mut visitor.random)
+    }
+
+    fn inspect(&self, request: &ScheduledRequest, status: Option<u16>) -> Inspection {
+        self.exchanges.inspect(request.id, status, &self.visitors[request.client].session)
     }
 
     fn ended(&mut self, request: &ScheduledRequest, now: Duration, completion: Completion) -> EndEffects {
-        let step = &self.steps[self.exchanges.get(request.id).step];
+        let has_captures = !self.exchanges.step_of(request.id).captures.is_empty();
         self.exchanges.end(request.id);
         let before_embedded = self.pause(self.visitors[request.client].page.before_embedded);
         let visitor = &mut self.visitors[request.client];
@@ -365,7 +477,7 @@ impl Source for Visitors {
         if is_first && completion != Completion::Ok {
             // A failed page has no embedded files, and a visit cannot continue without its captured values.
             (visitor.unfinished, visitor.waiting) = (0, 0);
-            if !step.captures.is_empty() {
+            if has_captures {
                 visitor.position = VisitPosition::default();
             }
         }
@@ -380,29 +492,24 @@ impl Source for Visitors {
         }
     }
 
-    fn fast_forward(&mut self, latency: Duration) -> bool {
-        let clients = self.thinking.iter().map(|&Reverse((_, client))| client);
-        let mut queue: Vec<_> = clients.filter(|&client| self.visitors[client].position.is_behind()).collect();
-        if queue.is_empty() {
-            return false;
+    fn halt(&self) -> Option<&Halt> {
+        self.exchanges.halt.as_ref()
+    }
+
+    fn prepare(&mut self, preparation: Preparation, latency: Duration) -> bool {
+        match preparation {
+            Preparation::Setup => self.prepare_setups(),
+            Preparation::FastForward => self.prepare_fast_forward(latency),
         }
-        // By Little's law, this is twice what the load itself has in flight.
-        let at_once = self.thinking.iter().filter(|Reverse((time, _))| *time < 2 * latency).count();
-        let first = queue.split_off(queue.len().saturating_sub(at_once.max(MIN_FAST_FORWARDING)));
-        let first = first.into_iter().map(|client| Reverse((Duration::ZERO, client))).collect();
-        let paused =
-            (mem::replace(&mut self.thinking, first), mem::replace(&mut self.new_visits, NewVisits::Returns(0)));
-        self.fast_forward = Some(Box::new(FastForward { queue, paused }));
-        true
+        self.preparing.is_some()
     }
 
     fn end_turn(&mut self, end: Duration, now: Duration) {
         // `--max-rate` may have held back the rest of some pages, which is dropped.
         let held = BTreeSet::from_iter(self.fetching.drain().map(|Reverse((_, client))| client));
         held.iter().for_each(|&client| self.visitors[client].activity = Activity::Begins);
-        if let Some(fast_forward) = self.fast_forward.take() {
-            (self.thinking, self.new_visits) = fast_forward.paused;
-            return;
+        if let Some(preparing) = self.preparing.take() {
+            return self.resume_load(*preparing);
         }
         self.thinking.extend(held.into_iter().map(|client| Reverse((Duration::ZERO, client))));
         if let NewVisits::Arrivals(schedule) = &mut self.new_visits {

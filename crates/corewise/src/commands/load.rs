@@ -2,6 +2,7 @@
 
 use clap::Args;
 use corewise_model::load::{Load, LoadUnit};
+use corewise_model::load_profile::{LoadProfile, Stage};
 use corewise_model::refuse;
 use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::{Slo, SloSpec};
@@ -18,8 +19,9 @@ use crate::study::RunKeys;
 // The defaults are those of wrk.
 const DEFAULT_CLIENTS: Count = Count(10);
 const DEFAULT_DURATION: Span = Span::from_millis(10_000);
+const MAX_STAGES: usize = 200;
 
-/// Run a load test at one rate or concurrency, and report latency, throughput and errors
+/// Run a load test at one rate or concurrency, or in stages, and report latency, throughput and errors
 #[derive(Args)]
 #[command(after_help = "\
 Without --slo, the verdict asks only that under 0.1% of the requests fail.
@@ -27,6 +29,7 @@ Without --slo, the verdict asks only that under 0.1% of the requests fail.
 Examples:
   corewise load http://127.0.0.1:8080/ -R 10k -d 10s
   corewise load localhost:8080/api -c 64 --body @order.json -H 'Content-Type: application/json'
+  corewise load localhost:8080 --stage 30s:200 --stage 5s:2k --stage 1m:200
   corewise load --stack nginx -R 20k --slo 'p99<5ms'")]
 pub struct Arguments {
     /// Open loop: send this many requests (or visits, if the workload has them) a second, however slowly the server responds
@@ -41,6 +44,9 @@ pub struct Arguments {
     /// How long to measure [default: 10s]
     #[arg(short, long, value_name = "TIME")]
     duration: Option<Span>,
+    /// Ramp linearly to LEVEL over DURATION (repeatable). LEVEL is a rate, or users where the workload counts them; the first stage starts from 0, -R or --users
+    #[arg(long, value_name = "DURATION:LEVEL")]
+    stage: Vec<Stage>,
     /// Never send more requests a second than this: a closed loop is held to it, and a higher load is refused
     #[arg(long, value_name = "RATE")]
     max_rate: Option<Rate>,
@@ -55,7 +61,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
-    let Arguments { rate, connections, users, duration, max_rate, script, mut common, .. } = arguments;
+    let Arguments { rate, connections, users, duration, stage, max_rate, script, mut common, .. } = arguments;
     if script.is_some() {
         let instead = "use -X, -H and --body for one request, or --workload FILE for several";
         return Err(BadInput(format!("corewise runs no Lua scripts: {instead}")).into());
@@ -63,6 +69,7 @@ pub fn run(arguments: Arguments) -> Result<CommandResult, CommandError> {
     let keys = &mut common.keys.run;
     (keys.rate, keys.connections, keys.users, keys.duration, keys.max_rate) =
         (rate, connections, users, duration, max_rate);
+    keys.stage = stage;
     measure(common.request()?)
 }
 
@@ -70,7 +77,10 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
     let mut runner = Runner::new(RunCommand::Load, request, |_| Ok(()))?;
     let (keys, workload) = (&mut runner.experiment.study.run, &runner.experiment.setup.workload);
     let scale = workload.scale();
-    let load = load(keys, scale.unit)?;
+    let (load, profile) = match keys.stage.is_empty() {
+        true => (load(keys, scale.unit)?, None),
+        false => staged(keys, scale.unit).map(|(peak, profile)| (peak, Some(profile)))?,
+    };
     let requests = match load.level() {
         Some((rate, LoadUnit::RequestsPerSecond)) => rate,
         Some((visits, LoadUnit::VisitsPerSecond)) => visits * workload.requests_per_visit(),
@@ -78,8 +88,11 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
         _ => 0.0,
     };
     check_max_rate(keys, load, requests)?;
-    let (warmup, duration) = (keys.warmup.unwrap_or_default(), *keys.duration.get_or_insert(DEFAULT_DURATION));
-    let spec = TrialSpec::new(TrialPurpose::Given, load, warmup, duration, keys.seed.unwrap_or_default());
+    let duration =
+        profile.as_ref().map_or_else(|| *keys.duration.get_or_insert(DEFAULT_DURATION), LoadProfile::duration);
+    let (warmup, seed) = (keys.warmup.unwrap_or_default(), keys.seed.unwrap_or_default());
+    let spec =
+        TrialSpec { profile, has_timeline: true, ..TrialSpec::new(TrialPurpose::Given, load, warmup, duration, seed) };
     if spec.duration < Span::from_millis(100) {
         return Err(BadInput("--duration must be at least 100ms".to_owned()).into());
     }
@@ -104,6 +117,30 @@ fn load(keys: &mut RunKeys, unit: LoadUnit) -> Result<Load, BadInput> {
         }
         (None, None, _) => Ok(Load::Connections(*keys.connections.get_or_insert(DEFAULT_CLIENTS))),
     }
+}
+
+/// The peak of the stages, and their course. `-R` or `--users` is the level at the start, and says what the levels count.
+fn staged(keys: &RunKeys, unit: LoadUnit) -> Result<(Load, LoadProfile), BadInput> {
+    let start = keys.rate.map(|rate| rate.0).or(keys.users.map(|users| users.0.into()));
+    let profile = LoadProfile { start: start.unwrap_or_default(), stages: keys.stage.clone() };
+    if unit == LoadUnit::Speed {
+        return refuse!(
+            "--stage needs a workload of requests or visits; corewise replay follows a recording's own rate"
+        );
+    } else if keys.duration.is_some() {
+        return refuse!("the stages add up to the duration; leave out --duration");
+    } else if profile.stages.len() > MAX_STAGES {
+        return refuse!("there may be {MAX_STAGES} stages at most");
+    } else if profile.peak() == 0.0 {
+        return refuse!("the stages send nothing; give one a duration and a level above 0");
+    }
+    let counts_users = keys.users.is_some() || keys.rate.is_none() && unit == LoadUnit::Users;
+    let mut peak = RunKeys {
+        rate: (keys.rate.is_some() || !counts_users).then_some(Rate(profile.peak())),
+        users: counts_users.then_some(Count(profile.peak().ceil() as u32)),
+        ..RunKeys::default()
+    };
+    Ok((load(&mut peak, unit)?, profile))
 }
 
 /// Refuses a load that comes to more `requests` a second than the study allows.

@@ -12,6 +12,7 @@ pub mod hidden;
 pub mod host;
 pub mod init;
 pub mod load;
+pub mod probe;
 pub mod replay;
 pub mod report;
 pub mod scale;

@@ -116,7 +116,9 @@ fn conclude(path: &Path, run: &StoredRun) -> Result<CommandResult, CommandError>
         Some(RunCommand::Cost) => {
             return Ok(cost::conclude(&run.study, Path::new(&run.metadata.target).parent().unwrap_or(path))?);
         }
-        None => return Err(BadInput(format!("it is a run of {}", run.metadata.question)).into()),
+        Some(RunCommand::Probe) | None => {
+            return Err(BadInput(format!("it is a run of {}", run.metadata.question)).into());
+        }
     };
     let study = Study::read(&path.join(folder::STUDY))?;
     let request = RunRequest { study: study.clone(), mode: RunMode::Conclude(path.to_owned()), force: false };

@@ -1,10 +1,12 @@
 //! Where the load generator connects, and how.
 
 use std::io::Read;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 
 use corewise_lab::Cluster;
 use corewise_load::{GeneratorOptions, Tls, Trust};
+use corewise_model::refuse;
 use corewise_model::results::CommandError;
 use corewise_model::text::{BadInput, nearest_spelling};
 use corewise_stack::Stack;
@@ -18,13 +20,11 @@ pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<GeneratorOp
     let trust = match &target.cacert {
         None if target.insecure => Trust::Anyone,
         None => Trust::System,
-        Some(path) => {
-            let pem =
-                std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(MAX_CERTIFICATE_BYTES)));
-            let unreadable = |error| BadInput(format!("--cacert: cannot read {} as PEM text: {error}", path.display()));
-            Trust::Only(pem.map_err(unreadable)?)
-        }
+        Some(path) => Trust::Only(read_pem("--cacert", path)?),
     };
+    let parts = [("--cert", &target.cert), ("--key", &target.key)];
+    let parts = parts.into_iter().filter_map(|(flag, path)| Some(read_pem(flag, path.as_ref()?)));
+    let identity = parts.collect::<Result<Vec<_>, _>>()?.into_iter().reduce(|chain, key| format!("{chain}\n{key}"));
     Ok(GeneratorOptions {
         connection_cap: run.connections,
         dispatch: target.dispatch,
@@ -33,7 +33,14 @@ pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<GeneratorOp
         streams: traffic.streams,
         trust,
         resumption: !traffic.no_resumption,
+        unix_socket: target.unix_socket.clone(),
+        identity,
     })
+}
+
+fn read_pem(flag: &str, path: &Path) -> Result<String, BadInput> {
+    let pem = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(MAX_CERTIFICATE_BYTES)));
+    pem.map_err(|error| BadInput(format!("{flag}: cannot read {} as PEM text: {error}", path.display())))
 }
 
 /// The addresses of each replica of the server at `url`.
@@ -41,6 +48,8 @@ pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<V
     let resolve = |url: &Url| resolve(url, &hosts.generators[0]);
     let replica = |text: &String| resolve(&redirected(url, text).map_err(|cause| cause.within("--connect-to"))?);
     let replicas = match target.connect_to.is_empty() {
+        // The server is on this host, and no process listens on port 0.
+        true if target.unix_socket.is_some() => vec![vec![(Ipv4Addr::LOCALHOST, 0).into()]],
         true => vec![resolve(url)?],
         false => target.connect_to.iter().map(replica).collect::<Result<_, _>>()?,
     };
@@ -54,6 +63,7 @@ pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<V
 /// The name that the server's certificate must have, if it uses TLS.
 pub fn tls_name(url: &Url, options: &GeneratorOptions) -> Result<Option<String>, BadInput> {
     let name = match url.host() {
+        _ if url.scheme() != "https" && options.identity.is_some() => return refuse!("--cert goes with an https URL"),
         _ if url.scheme() != "https" => return Ok(None),
         Some(Host::Ipv6(address)) => address.to_string(),
         _ => url.host_str().unwrap_or_default().to_owned(),

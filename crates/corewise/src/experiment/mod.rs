@@ -52,6 +52,8 @@ pub struct Experiment {
     pub setup: DeploymentSetup,
     pub metadata: RunMetadata,
     pub secrets: Secrets,
+    /// Whether a probe's exchanges keep the values that may be secret.
+    pub reveals_transcript: bool,
     pub workload_inputs: WorkloadInputs,
     /// The stacks of the target and the candidates, as they were read at the start.
     pub stacks: Vec<Stack>,
@@ -129,6 +131,7 @@ impl ExperimentBuilder {
             setup,
             metadata,
             secrets,
+            reveals_transcript: false,
             workload_inputs: inputs,
             stacks,
             server_files,

@@ -248,7 +248,7 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<Loaded
         default_think: keys.default_think()?,
     };
     let loaded = file::parse(path, bytes, &context).map_err(|cause| cause.within(path))?;
-    if let Traffic::Requests(_) = loaded.traffic {
+    if let Traffic::Requests(_) = loaded.workload.traffic {
         keys.leave_unused("default_think");
     }
     let mut redactor = Redactor::default();
@@ -265,9 +265,8 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<Loaded
         secrets: redactor.masked.into_iter().map(String::into_bytes).collect(),
         environment_values: variables.values().cloned().collect(),
         variables,
-        has_unlisted_secrets: !loaded.attachments.is_empty(),
+        has_unlisted_secrets: !loaded.attachments.is_empty() || document.is_some_and(|it| it.get("setup").is_some()),
     };
     loaded.attachments.iter().for_each(|(_, bytes)| inputs.attachments.update(bytes));
-    let workload = Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, DEFAULT_TIMEOUT) };
-    Ok(LoadedWorkload { workload, name: Some(path.to_owned()), format: Some(loaded.format), inputs })
+    Ok(LoadedWorkload { workload: loaded.workload, name: Some(path.to_owned()), format: Some(loaded.format), inputs })
 }

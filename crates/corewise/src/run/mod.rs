@@ -1,6 +1,7 @@
 //! A run: a question put to an experiment. It is new, resumed, only planned, or concluded from stored trials.
 
 mod dry_run;
+mod metrics;
 mod progress;
 pub mod results;
 mod resume;
@@ -22,6 +23,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::Span;
 use corewise_question::{CapacityQuestion, Question};
 
+use self::metrics::MetricsServer;
 use self::session::Storage;
 use crate::experiment::{Experiment, ExperimentBuilder};
 use crate::output::note;
@@ -126,6 +128,7 @@ impl Runner {
         if experiment.study.run.dry_run {
             return Ok(dry_run::result(experiment, &setups));
         }
+        let metrics = experiment.study.run.prometheus.as_deref().map(MetricsServer::start).transpose()?;
         let (out, force) = (experiment.study.run.out.as_deref(), self.force);
         let create = || {
             let (stored, digests) = (experiment.study.stored(&PrivateFolder::of_user())?, experiment.digests()?);
@@ -140,7 +143,7 @@ impl Runner {
                 _ => Storage::Open(create()?),
             },
         };
-        session::run(self.command, question, experiment, storage, history, expected)
+        session::run(self.command, question, experiment, storage, history, expected, metrics)
     }
 }
 

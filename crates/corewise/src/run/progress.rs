@@ -1,4 +1,4 @@
-//! Live progress on standard error: lines for finished trials and, on a terminal, a bar for the round under way.
+//! Live progress on standard error: lines for finished trials and, on a terminal, a live view of the latest figures.
 
 use std::time::{Duration, Instant};
 
@@ -6,10 +6,12 @@ use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Deployment;
 use corewise_model::run::{HostMetadata, RunMetadata};
 use corewise_model::slo::Slo;
+use corewise_model::timeline::TimelinePoint;
 use corewise_model::trial::{SurveyStage, Trial, TrialPurpose, TrialSpec};
-use corewise_report::{printable, trial_line};
+use corewise_report::{LIVE_POINTS, live_line, live_view, printable, trial_line};
 use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
+use super::metrics::MetricsServer;
 use crate::output::note;
 
 /// Long, because each redraw takes time from the CPUs that are being measured.
@@ -21,6 +23,9 @@ const LINE_INTERVAL: Duration = Duration::from_secs(1);
 /// Where the name of a trial's deployment begins on its line, and the most characters that it takes.
 const NAME_COLUMN: usize = 68;
 const MAX_NAME_LENGTH: usize = 30;
+/// Without a terminal, a trial's seconds are shown at this interval, or a longer one that gives this many lines.
+const MIN_PLAIN_SECONDS: u64 = 5;
+const MAX_PLAIN_LINES: u64 = 120;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -29,11 +34,20 @@ pub struct Progress {
     heading: Deployment,
     /// When the last round was shown, and its purpose.
     shown: Option<(Instant, TrialPurpose)>,
+    /// The latest seconds of a load test, or the latest trials of a search.
+    recent: Vec<TimelinePoint>,
+    metrics: Option<MetricsServer>,
 }
 
 impl Progress {
     /// `spent` of the `expected` time has passed already. The CPUs are shown only if the server `has_fixed_cpus`.
-    pub fn begin(metadata: &RunMetadata, has_fixed_cpus: bool, spent: Duration, expected: Duration) -> Self {
+    pub fn begin(
+        metadata: &RunMetadata,
+        has_fixed_cpus: bool,
+        spent: Duration,
+        expected: Duration,
+        metrics: Option<MetricsServer>,
+    ) -> Self {
         note(&printable(&format!("Measuring {} with {}", metadata.target, metadata.workload)));
         let seconds = expected.saturating_sub(spent).as_secs_f64().ceil();
         let mut remarks = if has_fixed_cpus { placements(&metadata.hosts) } else { Vec::new() };
@@ -48,12 +62,12 @@ impl Progress {
             _ = write!(out, "{done}{rest} {}/{} s", passed.as_secs(), expected.as_secs());
         };
         let style =
-            ProgressStyle::with_template("{time} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+            ProgressStyle::with_template("{prefix}{time} {msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
         let bar = ProgressBar::new_spinner().with_style(style.with_key("time", time));
         if !bar.is_hidden() {
             bar.enable_steady_tick(REDRAW_INTERVAL);
         }
-        Self { bar, stage: None, heading: Deployment::default(), shown: None }
+        Self { bar, stage: None, heading: Deployment::default(), shown: None, recent: Vec::new(), metrics }
     }
 
     /// Shows the heading of a new stage, and of a new deployment that has the round to itself.
@@ -70,9 +84,32 @@ impl Progress {
         self.bar.set_message(spec.load.to_string());
     }
 
+    /// Shows one more second of a trial. Where there is no terminal, that is a line every so often.
+    pub fn end_second(&mut self, point: TimelinePoint, spec: &TrialSpec, slos: &[Slo]) {
+        let interval = (spec.duration.as_secs() / MAX_PLAIN_LINES).max(MIN_PLAIN_SECONDS);
+        if self.bar.is_hidden() && (point.second as u64 + 1).is_multiple_of(interval) {
+            note(&live_line(&point, slos));
+        }
+        self.add_point(point, &spec.deployment, slos);
+    }
+
+    fn add_point(&mut self, point: TimelinePoint, deployment: &Deployment, slos: &[Slo]) {
+        self.metrics.iter().for_each(|metrics| metrics.publish(deployment, &point));
+        self.recent.push(point);
+        self.recent.drain(..self.recent.len().saturating_sub(LIVE_POINTS));
+        if !self.bar.is_hidden() {
+            self.bar.set_prefix(format!("\n{}", live_view(&self.recent, slos)));
+        }
+    }
+
     /// Shows a line for each trial, unless the round is one more step like the last that was shown a moment ago.
     pub fn end_round(&mut self, first_number: usize, trials: &[Trial], slos: &[Slo]) {
         let Some(purpose) = trials.first().map(|trial| trial.spec.purpose) else { return };
+        for trial in trials.iter().filter(|trial| !trial.spec.has_timeline && purpose != TrialPurpose::Probe) {
+            let Some(it) = trial.measurement() else { continue };
+            let point = TimelinePoint::new(0.0, it.duration.as_secs_f64(), &it.observed(None), it.completed, slos);
+            self.add_point(TimelinePoint { server_cpu: it.server_cpu(), ..point }, &trial.spec.deployment, slos);
+        }
         let is_routine = |trial: &Trial| {
             let is_ok = trial.measurement().is_some_and(|measured| measured.failures.is_empty());
             is_ok && trial.spec.flow.is_some() && trial.plan.is_none()

@@ -20,7 +20,8 @@ use crate::secrets::redact::MASK;
 use crate::study::Study;
 
 /// The keys that may change. Another generator may replace one that is gone, if it has the same CPUs.
-const CHANGEABLE_KEYS: [&str; 7] = ["budget", "pid", "export", "out", "title", "agent", "source"];
+const CHANGEABLE_KEYS: [&str; 10] =
+    ["budget", "pid", "export", "out", "title", "agent", "source", "prometheus", "target_load", "headroom"];
 /// The most changed files that a refusal names.
 const MAX_NAMES: usize = 10;
 const REMEDY: &str = "Its trials would measure something else; undo that, or start a new run";

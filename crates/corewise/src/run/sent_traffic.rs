@@ -20,7 +20,7 @@ use crate::study::{Study, TrafficKeys};
 #[derive(Clone)]
 pub struct SentTraffic {
     description: String,
-    /// A redacted study with only its traffic keys and its `workload.*` settings.
+    /// A redacted study with only its traffic keys, its stages and its `workload.*` settings.
     keys: Study,
     /// The redacted text of the workload's file.
     file: String,
@@ -113,7 +113,7 @@ impl SentTraffic {
 }
 
 /// The keys are normalised, so that spelling, order and written-out defaults make no difference.
-fn traffic_keys(Study { traffic, deployment, .. }: Study) -> Result<Study, BadInput> {
+fn traffic_keys(Study { traffic, deployment, run, .. }: Study) -> Result<Study, BadInput> {
     // The description and the digests cover what these select, however it was spelled.
     let mut traffic = TrafficKeys { workload: None, recordings: Vec::new(), path: None, log_format: None, ..traffic };
     // Two servers may well have different names.
@@ -125,5 +125,6 @@ fn traffic_keys(Study { traffic, deployment, .. }: Study) -> Result<Study, BadIn
     traffic.expect_status.sort_unstable();
     let mut keys = Study { traffic, ..Study::default() };
     keys.deployment.set = deployment.set.into_iter().filter(|(key, _)| is_workload_key(key)).collect();
+    keys.run.stage = run.stage;
     Ok(keys)
 }

@@ -1,16 +1,20 @@
 //! Runs a question's trials on the real lab. Each round is shown and stored as it ends, and the result is stored with a report.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use corewise_lab::folder::{self, RunFolder};
 use corewise_lab::{RealLab, StackMetadata};
 use corewise_model::deployment::Deployment;
-use corewise_model::failure::{Failure, ServerFailure};
+use corewise_model::failure::{Halt, ServerFailure};
 use corewise_model::results::{CommandError, CommandResult, ErrorCode};
 use corewise_model::run::RunMetadata;
+use corewise_model::slo::Slo;
+use corewise_model::timeline::TimelineBuilder;
 use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
-use corewise_question::{Lab, Question, ask, replay};
+use corewise_question::{Lab, Question, ask, halt_error, replay};
 
+use super::metrics::MetricsServer;
 use super::progress::Progress;
 use super::results;
 use crate::experiment::Experiment;
@@ -54,6 +58,7 @@ pub fn run(
     storage: Storage,
     mut history: Vec<Trial>,
     expected: Duration,
+    metrics: Option<MetricsServer>,
 ) -> Result<CommandResult, CommandError> {
     if let Storage::Open(folder) = &storage {
         store_inputs(experiment, folder)?;
@@ -68,7 +73,7 @@ pub fn run(
         storage,
         metadata: experiment.metadata.clone(),
         is_resumed: !history.is_empty(),
-        progress: Progress::begin(&experiment.metadata, has_fixed_cpus, spent, expected),
+        progress: Progress::begin(&experiment.metadata, has_fixed_cpus, spent, expected, metrics),
     };
     let mut result = ask(question, &mut session, &mut history);
     describe_recording(&mut result, experiment, &history);
@@ -110,6 +115,33 @@ pub fn describe_recording(result: &mut CommandResult, experiment: &Experiment, h
 }
 
 impl Session<'_> {
+    fn slos(&self, history: &[Trial]) -> Vec<Slo> {
+        let given = || self.experiment.study.run.slo.iter().map(|slo| slo.absolute()).collect();
+        self.question.slos(history).or_else(given).unwrap_or_default()
+    }
+
+    /// Runs a round. If its trial has a timeline, each second is shown as it ends.
+    fn run_live(&mut self, round: &[TrialSpec], history: &[Trial]) -> Result<Vec<Trial>, CommandError> {
+        let (experiment, slos) = (self.experiment, self.slos(history));
+        let setup_for = |deployment: &Deployment| experiment.setup_for(deployment);
+        let [spec @ TrialSpec { has_timeline: true, .. }] = round else {
+            return self.lab.run(round, &setup_for, &drop);
+        };
+        let workload = &experiment.setup.workload;
+        let classes = workload.classes().into_iter().map(|class| (class.name, class.derived)).collect();
+        let live =
+            RefCell::new((TimelineBuilder::new(classes, &slos, *spec.duration, *workload.timeout), &mut self.progress));
+        let on_reading = |reading| {
+            let (builder, progress) = &mut *live.borrow_mut();
+            builder.add(reading).into_iter().for_each(|point| progress.end_second(point, spec, &slos));
+        };
+        let mut trials = self.lab.run(round, &setup_for, &on_reading)?;
+        if let [Trial { outcome: TrialOutcome::Measured(measured), .. }] = &mut trials[..] {
+            measured.timeline = Some(live.into_inner().0.finish(*measured.duration, spec.profile.as_ref()));
+        }
+        Ok(trials)
+    }
+
     /// Puts this run in the place of the earlier one, if that is still to be done.
     fn replace_earlier_run(&mut self, history: &[Trial]) -> Result<(), CommandError> {
         let Storage::Replacing { create, .. } = self.storage else { return Ok(()) };
@@ -182,15 +214,23 @@ impl Session<'_> {
 impl Lab for Session<'_> {
     fn run(&mut self, round: &[TrialSpec], history: &[Trial]) -> Result<Vec<Trial>, CommandError> {
         self.progress.begin_round(round, |deployment| history.iter().all(|it| it.spec.deployment != *deployment));
-        let mut trials = self.lab.run(round, &|deployment| self.experiment.setup_for(deployment))?;
+        let mut trials = self.run_live(round, history)?;
         for trial in &mut trials {
             match &mut trial.outcome {
                 TrialOutcome::Crashed(failure) => self.scrub(failure, self.experiment.secrets.has_unlisted),
                 // No request has reached the server, so its output cannot quote one.
                 TrialOutcome::FailedToStart(failure) | TrialOutcome::Lost(failure) => self.scrub(failure, false),
                 TrialOutcome::Measured(measured) => {
-                    for Failure { example, .. } in &mut measured.failures {
-                        *example = self.experiment.secrets.in_request(example);
+                    let secrets = &self.experiment.secrets;
+                    measured.failures.iter_mut().for_each(|failure| secrets.in_failure(failure));
+                    if let Some(Halt::SetupFailed(failure)) = &mut measured.halt {
+                        secrets.in_failure(failure);
+                    }
+                    if !self.experiment.reveals_transcript {
+                        secrets.in_transcript(&mut measured.transcript);
+                    }
+                    if let Some(halt) = measured.halt.take_if(|_| !trial.spec.has_transcript) {
+                        return Err(halt_error(halt));
                     }
                     self.replace_earlier_run(history)?;
                 }
@@ -203,8 +243,7 @@ impl Lab for Session<'_> {
         if let Storage::Open(folder) = &mut self.storage {
             folder.append(&trials)?;
         }
-        let given = || self.experiment.study.run.slo.iter().map(|slo| slo.absolute()).collect();
-        let slos = self.question.slos(history).or_else(given).unwrap_or_default();
+        let slos = self.slos(history);
         self.progress.end_round(history.len() + 1, &trials, &slos);
         Ok(trials)
     }

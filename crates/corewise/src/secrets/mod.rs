@@ -1,6 +1,7 @@
 //! Keeps secrets out of what is made for sharing. No list of names can tell which values are secret, so a value is
 //! shown only if it is known to be harmless.
 
+mod exchanges;
 pub mod private;
 pub mod redact;
 #[cfg(test)]

@@ -297,10 +297,20 @@ impl Redactor<'_> {
                     *value = self.header_value(name, &text).into();
                 }
             }
+            // The keys of these tables are the user's own, and say nothing about their values.
+            ("multipart" | "expect_json", Value::Table(fields)) => {
+                for (_, value) in
+                    fields.iter_mut().filter(|(_, value)| key != "multipart" || value.get("file").is_none())
+                {
+                    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                    *value = self.data(&text).into();
+                }
+            }
             (_, Value::Table(table)) => table.iter_mut().for_each(|(key, value)| self.workload_value(key, value)),
             (_, Value::Array(list)) => list.iter_mut().for_each(|value| self.workload_value(key, value)),
             ("path" | "embedded", Value::String(path)) => *path = self.url(path),
             ("class" | "method" | "think" | "mean_think" | "unit" | "order" | "per", _) => {}
+            ("every" | "time" | "cookie" | "pick" | "decode" | "file" | "content_type", _) => {}
             ("csv" | "body_file" | "json" | "header" | "regex", _) => {}
             (_, Value::String(text)) => *text = self.data(text),
             ("one_of", value) => *value = self.data(&value.to_string()).into(),

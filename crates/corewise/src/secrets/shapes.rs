@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 use super::redact::{MASK, Redactor};
 
 /// The fields of an error or a log line that say what went wrong.
-const ERROR_FIELD: &str = r"(?i)^(code|errno|syscall|level|severity|msg|message|reason|err|\w*(error|exception))$";
+const ERROR_FIELD: &str = r"(?i)^(code|errno|syscall|level|severity|msg|message|reason|detail|title|type|error_description|err|\w*(error|exception))$";
 /// An error code, a constant's name, a version, an address or a time.
 const TECHNICAL_VALUE: &str = r"^(E[A-Z]{3,14}|[A-Z]+(_[A-Z]+)+|v?\d+([.:TZ-]+\d+)+Z?|-\d{1,4}|None|null|undefined)$";
 /// A memory address, a quantity, part of a time, an error code, or the name of a well-known technology.

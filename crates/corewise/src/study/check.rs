@@ -3,7 +3,7 @@
 use corewise_model::refuse;
 use corewise_model::results::compare::Tolerance;
 use corewise_model::text::BadInput;
-use corewise_model::units::Span;
+use corewise_model::units::{Share, Span};
 
 use super::target::Target;
 use super::{RunKeys, Study};
@@ -13,9 +13,16 @@ impl Study {
     pub fn check(&self) -> Result<Target, BadInput> {
         let target = self.resolve_target()?;
         self.check_requests()?;
+        self.run.headroom()?;
         self.check_hosts(&target)?;
         if self.target.cacert.is_some() && self.target.insecure {
             refuse!("give --cacert or --insecure, not both")
+        } else if self.target.key.is_some() && self.target.cert.is_none() {
+            refuse!("--key goes with --cert")
+        } else if self.target.unix_socket.is_some()
+            && (self.has_other_hosts() || !self.target.connect_to.is_empty() || !self.deployment.source.is_empty())
+        {
+            refuse!("a Unix socket is on this host; leave out --on, --agent, --connect-to and --source")
         } else if self.target.pid.is_some() && self.target.cgroup.is_some() {
             refuse!("give --pid or --cgroup, not both")
         } else {
@@ -70,6 +77,10 @@ impl Study {
 }
 
 impl RunKeys {
+    pub fn headroom(&self) -> Result<Option<Share>, BadInput> {
+        self.headroom.as_deref().map(Share::of_percentage).transpose().map_err(|cause| cause.within("--headroom"))
+    }
+
     pub fn regression_tolerance(&self) -> Result<Option<Tolerance>, BadInput> {
         let parsed = self.max_regression.as_deref().map(str::parse).transpose();
         parsed.map_err(|cause: BadInput| cause.within("--max-regression"))

@@ -55,7 +55,9 @@ impl Study {
         let stack = target.stack.iter_mut().filter(|stack| stack.contains('/'));
         let workload = traffic.workload.iter_mut().filter(|name| !BUILTIN_WORKLOADS.contains(&name.as_str()));
         stack.chain(workload).chain(&mut traffic.recordings).for_each(|path| *path = join(path));
-        target.cacert.iter_mut().chain(&mut deployment.sysroot).for_each(|path| *path = folder.join(&path));
+        let paths =
+            [&mut target.cacert, &mut target.cert, &mut target.key, &mut target.unix_socket, &mut deployment.sysroot];
+        paths.into_iter().flatten().for_each(|path| *path = folder.join(&path));
         if let Some(path) = traffic.body.as_ref().and_then(|body| body.strip_prefix('@')) {
             traffic.body = Some(format!("@{}", join(path)));
         }
@@ -84,7 +86,8 @@ impl Study {
         let workloads = workload.iter().chain(recordings).map(String::as_str);
         let body = body.as_ref().and_then(|body| body.strip_prefix('@'));
         let files = workloads.filter(|name| !BUILTIN_WORKLOADS.contains(name)).chain(body);
-        files.map(PathBuf::from).chain(self.target.cacert.clone()).collect()
+        let certificates = [&self.target.cacert, &self.target.cert, &self.target.key];
+        files.map(PathBuf::from).chain(certificates.into_iter().flatten().cloned()).collect()
     }
 
     /// A key whose value is not the same in both.

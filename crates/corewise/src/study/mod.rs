@@ -22,6 +22,7 @@ use corewise_lab::launch::{Launcher, ServerLauncher};
 use corewise_load::Dispatch;
 use corewise_model::cpus::CpuList;
 use corewise_model::deployment::CpuQuota;
+use corewise_model::load_profile::Stage;
 use corewise_model::results::compare::Metric;
 use corewise_model::results::scale::ScaleStep;
 use corewise_model::slo::SloSpec;
@@ -102,6 +103,15 @@ pub struct TargetKeys {
     /// Trust the certificates in this PEM file instead of the system's
     #[arg(long, value_name = "FILE")]
     pub cacert: Option<PathBuf>,
+    /// A client certificate, as a PEM file; it may hold the private key too
+    #[arg(long, value_name = "FILE")]
+    pub cert: Option<PathBuf>,
+    /// The private key of the client certificate, as a PEM file
+    #[arg(long, value_name = "FILE")]
+    pub key: Option<PathBuf>,
+    /// Connect to this Unix socket, keeping the URL's host for the Host header
+    #[arg(long, value_name = "PATH")]
+    pub unix_socket: Option<PathBuf>,
     /// Do not verify the server's certificate
     #[arg(short = 'k', long)]
     #[serde(skip_serializing_if = "Not::not")]
@@ -269,6 +279,9 @@ pub struct RunKeys {
     /// The run folder [default: corewise-runs/TIME-COMMAND; none for load and replay]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// Serve the live figures to Prometheus at this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDRESS")]
+    pub prometheus: Option<String>,
 
     // Only some commands take these, and declare the flags themselves.
     #[arg(skip)]
@@ -278,6 +291,9 @@ pub struct RunKeys {
     #[arg(skip)]
     pub users: Option<Count>,
     #[arg(skip)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub stage: Vec<Stage>,
+    #[arg(skip)]
     pub speed: Option<String>,
     #[arg(skip)]
     pub duration: Option<Span>,
@@ -285,6 +301,10 @@ pub struct RunKeys {
     pub budget: Option<Span>,
     #[arg(skip)]
     pub max_rate: Option<Rate>,
+    #[arg(skip)]
+    pub target_load: Option<Rate>,
+    #[arg(skip)]
+    pub headroom: Option<String>,
     #[arg(skip)]
     pub max_regression: Option<String>,
     #[arg(skip)]

@@ -74,7 +74,12 @@ impl Study {
     /// Parses the URL or reads the stack, and refuses the flags that go with another kind of target.
     pub fn resolve_target(&self) -> Result<Target, BadInput> {
         let Self { target, deployment, .. } = self;
-        let for_url = [("--connect-to", !target.connect_to.is_empty()), ("--cacert", target.cacert.is_some())];
+        let for_url = [
+            ("--connect-to", !target.connect_to.is_empty()),
+            ("--cacert", target.cacert.is_some()),
+            ("--cert", target.cert.is_some()),
+            ("--unix-socket", target.unix_socket.is_some()),
+        ];
         let for_command = [
             ("--env", !target.env.is_empty()),
             ("--ready", target.ready.is_some()),

@@ -134,7 +134,10 @@ fn light_trials_agree_on_either_side_of_an_overload() {
     };
     let mut lab = RealLab::new(&cluster, Arc::default());
     let mut run = |spec: &TrialSpec| {
-        lab.run(std::slice::from_ref(spec), &|_| Ok(setup.clone())).unwrap()[0].measurement().unwrap().observed(None)
+        lab.run(std::slice::from_ref(spec), &|_| Ok(setup.clone()), &drop).unwrap()[0]
+            .measurement()
+            .unwrap()
+            .observed(None)
     };
     let [before, overloaded, after] = [&light, &overload, &light].map(&mut run);
     assert!(overloaded.timed_out.count() > 100);

@@ -51,6 +51,8 @@ pub trait Listener<T> {
         false
     }
     fn header(&mut self, _tag: &T, _name: &str, _value: &[u8]) {}
+    /// It comes after the headers.
+    fn status(&mut self, _tag: &T, _status: u16) {}
     fn content(&mut self, _tag: &T, _bytes: &[u8]) {}
     fn ended(&mut self, _tag: T, _end: StreamEnd) {}
 }
@@ -306,6 +308,7 @@ impl<T> Client<T> {
         // Anything else is an interim response, or trailers.
         if let (None, Some(status @ 200..1000)) = (stream.status, framing.status) {
             (stream.status, stream.grpc) = (Some(status as u16), framing.grpc_trailers.map(StatusScanner::new));
+            listener.status(&stream.tag, status as u16);
             stream.length = framing.length.filter(|_| !stream.is_head && status != 304);
         }
         self.end_if_flagged(index, self.block.1, listener)

@@ -1,18 +1,20 @@
 //! The agent's end of the connection to the controller. Separate threads read and write, so that it notices a
 //! disconnection during a trial, and never blocks on a controller that has stopped reading.
 
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use corewise_model::results::CommandError;
 use corewise_workload::sequences::SequencePositions;
+use corewise_workload::setup::store::SetupState;
 use serde::Serialize;
 
-use crate::protocol::{AgentCommand, AgentMessage, Greeting, LoadSummary, VERSION};
+use crate::protocol::{AgentCommand, AgentMessage, Greeting, LoadSummary, Slot, Update, VERSION};
 use crate::query::reply;
 use crate::wire::{self, HEARTBEAT, IDLE_TIMEOUT, LastReceived};
 
@@ -31,6 +33,8 @@ pub struct ControlChannel {
     /// Signalled when the final message has been written.
     ended: Receiver<()>,
     cancelled: Arc<AtomicBool>,
+    /// What the controller has last passed on of each shared set-up.
+    setups: Arc<Mutex<BTreeMap<Slot, SetupState>>>,
 }
 
 /// The trial is over, because the controller said so or disconnected.
@@ -51,11 +55,15 @@ impl ControlChannel {
         }
         let ((inbox, commands), (outbox, messages)) = (mpsc::sync_channel(MAX_QUEUED_COMMANDS), mpsc::channel());
         let ((written, ended), pongs, closed) = (mpsc::channel(), outbox.clone(), cancelled.clone());
-        let received = inbox.clone();
+        let (received, setups) = (inbox.clone(), Arc::<Mutex<BTreeMap<_, _>>>::default());
+        let passed_on = setups.clone();
         thread::Builder::new().spawn(move || {
             while let Ok(Some(command)) = wire::receive(&mut input) {
                 match command {
                     AgentCommand::Ping(sent) => drop(pongs.send(AgentMessage::Pong { sent, theirs: epoch.elapsed() })),
+                    AgentCommand::Setup(slot, state) => {
+                        passed_on.lock().unwrap_or_else(PoisonError::into_inner).insert(slot, *state);
+                    }
                     command => drop(received.send(Some(command))),
                 }
             }
@@ -79,7 +87,7 @@ impl ControlChannel {
                 silent.store(true, Ordering::Relaxed);
             })?;
         }
-        Ok(Some(Self { epoch, commands, inbox, outbox, ended, cancelled: cancelled.clone() }))
+        Ok(Some(Self { epoch, commands, inbox, outbox, ended, cancelled: cancelled.clone(), setups }))
     }
 
     /// The next command, or None when the agent should exit.
@@ -123,6 +131,15 @@ impl ControlChannel {
     /// Reports the generator's sequence positions, which the controller needs even if the trial is aborted.
     pub fn reached(&self, positions: SequencePositions) {
         drop(self.outbox.send(AgentMessage::Reached(positions)));
+    }
+
+    pub fn update(&self, update: Update) {
+        drop(self.outbox.send(AgentMessage::Update(update)));
+    }
+
+    /// What other generators have said of a shared set-up since the last call.
+    pub fn take_setup(&self, slot: Slot) -> Option<SetupState> {
+        self.setups.lock().unwrap_or_else(PoisonError::into_inner).remove(&slot)
     }
 
     /// Reports readiness for a trial, and returns its start time. None if it is cancelled.

@@ -10,19 +10,21 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_host::CpuTimes;
-use corewise_load::{Dispatch, Generator, GeneratorJob, LoopAssignment, TargetEndpoint, Tls, Turn};
+use corewise_load::{Dispatch, Generator, GeneratorJob, LoopAssignment, TargetEndpoint, Tls, Turn, run_shared_setup};
 use corewise_model::cpus::CpuList;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::CommandError;
+use corewise_model::timeline::LiveReading;
 use corewise_model::trial::TrialSpec;
 use corewise_workload::sequences::{SequencePositions, Sequences};
 
 use super::channel::{ControlChannel, Stopped};
 use super::scratch::Scratch;
-use crate::protocol::{LoadTarget, Slot, internal};
+use super::setup::SetupSchedule;
+use crate::protocol::{LoadTarget, Slot, Update, internal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// How often the sequence positions are reported during a turn. Each time takes a little from the event loops' CPUs.
+/// How often it reports to the controller during a turn. Each time takes a little from the event loops' CPUs.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct GeneratorRole<'a> {
@@ -43,6 +45,7 @@ struct Target {
     /// The users and connections that the next trial with a flow continues.
     kept: Option<Clients>,
     trial: Option<RunningTrial>,
+    setup: SetupSchedule,
 }
 
 /// Event loops, and the sequences that they take values from.
@@ -57,6 +60,21 @@ struct RunningTrial {
     is_continued: bool,
     cpus: CpuList,
     before: CpuTimes,
+    /// Present if this is the generator that runs the shared set-up: the trial, and the CPU for that.
+    runs_setup: Option<(TrialSpec, usize)>,
+}
+
+impl Target {
+    /// Sends the controller what the trial has to report, and keeps the shared set-up fresh.
+    fn review(&mut self, slot: Slot, trial: &RunningTrial, channel: &ControlChannel) -> Result<(), CommandError> {
+        let Clients { generator, sequences } = &trial.clients;
+        report_ticks(generator, channel);
+        let run = trial
+            .runs_setup
+            .as_ref()
+            .map(|(spec, cpu)| || run_shared_setup(self.job.clone(), sequences.clone(), spec, *cpu));
+        self.setup.review(&self.job, slot, run, channel).map_err(internal)
+    }
 }
 
 impl<'a> GeneratorRole<'a> {
@@ -96,8 +114,9 @@ impl<'a> GeneratorRole<'a> {
         let tls = load_target.tls_name.as_ref().map(|name| Tls::new(name, &load_target.options)).transpose()?;
         let LoadTarget { replicas, sources, authority, options, workload, .. } = load_target;
         let target = TargetEndpoint { addresses, sources, authority, tls, dispatch };
-        let job = Arc::new(GeneratorJob { target, workload, options, host: corewise_host::name() });
-        self.targets.insert(slot, Target { job, replicas, min_latency: None, kept: None, trial: None });
+        let (setups, min_latency, kept, trial, setup) = Default::default();
+        let job = Arc::new(GeneratorJob { target, workload, options, setups, host: corewise_host::name() });
+        self.targets.insert(slot, Target { job, replicas, min_latency, kept, trial, setup });
         Ok(())
     }
 
@@ -128,9 +147,14 @@ impl<'a> GeneratorRole<'a> {
                 Clients { generator: generator.map_err(internal)?, sequences }
             }
         };
-        clients.generator.begin(spec, loops, target.min_latency.unwrap_or_default()).map_err(internal)?;
         let cpus: CpuList = loops.iter().map(|event_loop| event_loop.cpu).collect();
-        target.trial = Some(RunningTrial { clients, is_continued, before: CpuTimes::sample(&cpus), cpus });
+        let runs_setup = loops.iter().find(|it| it.share.index == 0).map(|it| (spec.clone(), it.cpu));
+        let trial = RunningTrial { clients, is_continued, before: CpuTimes::sample(&cpus), cpus, runs_setup };
+        // The load's idle connections could keep the set-up from a server's workers, so it goes first.
+        target.setup.measured = Measurement::default();
+        target.review(slot, &trial, channel)?;
+        trial.clients.generator.begin(spec, loops, target.min_latency.unwrap_or_default()).map_err(internal)?;
+        target.trial = Some(trial);
         Ok(())
     }
 
@@ -145,17 +169,24 @@ impl<'a> GeneratorRole<'a> {
     ) -> Result<bool, CommandError> {
         let target = self.targets.get_mut(&slot).ok_or_else(|| internal("it has no target"))?;
         let mut trial = target.trial.take().ok_or_else(|| internal("it has no trial"))?;
-        let (sequences, generator) = (trial.clients.sequences.clone(), &mut trial.clients.generator);
+        target.setup.receive(&target.job, slot, channel);
+        // Without what the shared set-up gives, there is nothing to send.
+        if !target.job.workload.setup.is_empty() && target.job.setups.version().runs == 0 {
+            target.trial = Some(trial);
+            return Ok(false);
+        }
+        let sequences = trial.clients.sequences.clone();
         self.reached.advance_to(from);
         sequences.skip_to(&self.reached);
-        generator.start_turn(turn, start);
+        trial.clients.generator.start_turn(turn, start);
         let ending = loop {
             match channel.pause(POLL_INTERVAL) {
                 Ok(()) => {}
-                Err(Stopped { wants_result: true, .. }) => generator.end_early(),
+                Err(Stopped { wants_result: true, .. }) => trial.clients.generator.end_early(),
                 Err(_) => break Ok(None),
             }
-            match generator.poll_turn() {
+            target.review(slot, &trial, channel)?;
+            match trial.clients.generator.poll_turn() {
                 Ok(None) => report(&mut self.reached, &sequences, channel),
                 ending => break ending,
             }
@@ -165,11 +196,13 @@ impl<'a> GeneratorRole<'a> {
         Ok(ending.map_err(internal)?.unwrap_or_default())
     }
 
-    pub fn finish(&mut self, slot: Slot) -> Result<Measurement, CommandError> {
+    pub fn finish(&mut self, slot: Slot, channel: &ControlChannel) -> Result<Measurement, CommandError> {
         let target = self.targets.get_mut(&slot).ok_or_else(|| internal("it has no target"))?;
-        let RunningTrial { clients, is_continued, cpus, before } =
+        let RunningTrial { clients, is_continued, cpus, before, .. } =
             target.trial.take().ok_or_else(|| internal("it has no trial"))?;
-        let mut measurement = clients.generator.finish().map_err(internal)?;
+        let mut measurement = std::mem::take(&mut target.setup.measured);
+        measurement.merge(clients.generator.finish().map_err(internal)?);
+        report_ticks(&clients.generator, channel);
         if is_continued {
             target.kept = Some(clients);
         }
@@ -177,6 +210,10 @@ impl<'a> GeneratorRole<'a> {
         measurement.addresses = by_address(measurement.addresses, &target.replicas);
         Ok(Measurement { hosts: vec![CpuTimes::sample(&cpus).since(&before)], ..measurement })
     }
+}
+
+fn report_ticks(generator: &Generator, channel: &ControlChannel) {
+    generator.ticks().for_each(|tick| channel.update(Update::Reading(LiveReading::Tick(tick))));
 }
 
 /// Moves `reached` on to what has been taken from the `sequences`, and tells the controller.

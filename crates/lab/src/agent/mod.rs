@@ -5,6 +5,7 @@ mod generator;
 mod monitor;
 mod scratch;
 mod server;
+mod setup;
 
 use std::io;
 use std::sync::Arc;
@@ -50,8 +51,8 @@ pub fn serve(cancelled: &Arc<AtomicBool>) -> io::Result<()> {
                 let start = time.and_then(|time| channel.instant(time));
                 channel.reply(generator.send(slot, turn, start, &from, &channel));
             }
-            AgentCommand::Finish(slot) => channel.reply(generator.finish(slot)),
-            AgentCommand::Ping(_) | AgentCommand::Stop(_) | AgentCommand::EndEarly => {}
+            AgentCommand::Finish(slot) => channel.reply(generator.finish(slot, &channel)),
+            AgentCommand::Ping(_) | AgentCommand::Setup(..) | AgentCommand::Stop(_) | AgentCommand::EndEarly => {}
         }
     }
     drop(generator);

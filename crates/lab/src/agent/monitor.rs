@@ -10,6 +10,7 @@ use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::placement::PlacementPlan;
 use corewise_model::reading::Reading;
+use corewise_model::timeline::LiveReading;
 use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::Share;
 use corewise_stack::RunningStack;
@@ -17,7 +18,7 @@ use corewise_telemetry::profiler::AttachedInstrument;
 use corewise_telemetry::{Pace, TelemetryRecorder};
 
 use super::channel::{ControlChannel, Stopped};
-use crate::protocol::{LoadSummary, ServerMetrics, ServerResult};
+use crate::protocol::{LoadSummary, ServerMetrics, ServerResult, Update};
 
 /// How often the trial is polled. Each poll takes a little time from the CPUs being measured.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -59,7 +60,12 @@ impl TrialMonitor<'_> {
             (TelemetryRecorder::start(self.tiers, *spec.duration), CpuTimes::sample(&self.plan.server));
         // If the last responses count, so does the CPU time that they take.
         let end = (!corewise_load::includes_wait(spec)).then(|| start + *spec.duration);
-        self.wait_until(&mut stopped, end, || recorder.poll())?;
+        let mut seconds = spec.has_timeline.then(|| CpuBySecond::start(self.tiers, self.channel, start));
+        self.wait_until(&mut stopped, end, || {
+            recorder.poll();
+            seconds.iter_mut().for_each(CpuBySecond::poll);
+        })?;
+        seconds.iter_mut().for_each(CpuBySecond::report);
         recorder.stop();
         let (after, is_long) = (CpuTimes::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);
         attached.iter_mut().for_each(AttachedInstrument::stop);
@@ -108,6 +114,38 @@ impl TrialMonitor<'_> {
     /// Checks for a crash, and pins new workers.
     fn crashed(&mut self) -> Option<ServerFailure> {
         self.stack.as_mut()?.crashed()
+    }
+}
+
+/// Reports the server's CPU use in each second, for the timeline.
+struct CpuBySecond<'a> {
+    tiers: &'a [TierProcesses],
+    channel: &'a ControlChannel,
+    start: Instant,
+    /// The second that is being measured, and the samples at its start.
+    second: u32,
+    samples: Vec<TierSample>,
+}
+
+impl<'a> CpuBySecond<'a> {
+    fn start(tiers: &'a [TierProcesses], channel: &'a ControlChannel, start: Instant) -> Self {
+        Self { tiers, channel, start, second: 0, samples: tiers.iter().map(TierProcesses::sample).collect() }
+    }
+
+    fn poll(&mut self) {
+        if self.start.elapsed().as_secs() > self.second.into() {
+            self.report();
+        }
+    }
+
+    fn report(&mut self) {
+        let before = std::mem::replace(&mut self.samples, self.tiers.iter().map(TierProcesses::sample).collect());
+        let tiers = self.samples.iter().zip(&before).map(|(now, before)| now.since(before)).collect();
+        let measured = Measurement { tiers, ..Measurement::default() };
+        let (second, cpus) = (self.second, measured.server_cpu_count());
+        let reading = measured.server_cpu().map(|share| LiveReading::Cpu { second, used: share.0 * cpus as f64, cpus });
+        reading.into_iter().for_each(|reading| self.channel.update(Update::Reading(reading)));
+        self.second = self.start.elapsed().as_secs() as u32;
     }
 }
 

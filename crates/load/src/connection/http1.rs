@@ -8,7 +8,6 @@ use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
 use corewise_model::failure::FailureCause;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::{ScheduledRequest, Source};
-use corewise_workload::source_factory::AnySource;
 
 use super::outcome::{AttemptEnd, InFlight, Response, ResponseSink, failure_cause};
 use crate::transport::{Fill, Received, Transport};
@@ -26,17 +25,22 @@ pub struct Http1 {
     is_last: bool,
 }
 
-struct SourceObserver<'a>(&'a mut AnySource, &'a ScheduledRequest);
+struct SinkObserver<'a>(&'a mut ResponseSink, &'a ScheduledRequest);
 
-impl Observer for SourceObserver<'_> {
+impl Observer for SinkObserver<'_> {
+    #[inline]
+    fn status(&mut self, status: u16) {
+        self.0.error_bodies.begin(self.1, status);
+    }
+
     #[inline]
     fn header(&mut self, name: &str, value: &[u8]) {
-        self.0.header(self.1, name, value);
+        self.0.on_header(self.1, name, value);
     }
 
     #[inline]
     fn content(&mut self, bytes: &[u8]) {
-        self.0.content(self.1, bytes);
+        self.0.on_content(self.1, bytes);
     }
 }
 
@@ -92,7 +96,8 @@ impl Http1 {
         buffer: &mut [u8],
         sink: &mut ResponseSink,
     ) -> io::Result<Fill> {
-        let unwanted = if self.reads_content { 0 } else { self.reader.content_ahead() };
+        let unwanted =
+            if self.reads_content || sink.error_bodies.is_reading() { 0 } else { self.reader.content_ahead() };
         let fill = transport.receive(buffer, unwanted, |received| self.take(received, sink))?;
         self.is_last |= closing;
         // With the response complete, even a read that filled the buffer need not be followed by another.
@@ -113,7 +118,7 @@ impl Http1 {
                 (count, Ok(count))
             }
             Received::Bytes(bytes) => {
-                (bytes.len(), self.reader.feed(bytes, &mut SourceObserver(&mut sink.source, &in_flight.request)))
+                (bytes.len(), self.reader.feed(bytes, &mut SinkObserver(sink, &in_flight.request)))
             }
         };
         self.received += count as u64;

@@ -25,11 +25,15 @@ impl Listener<InFlight> for ResponseSink {
     }
 
     fn header(&mut self, in_flight: &InFlight, name: &str, value: &[u8]) {
-        self.source.header(&in_flight.request, name, value);
+        self.on_header(&in_flight.request, name, value);
+    }
+
+    fn status(&mut self, in_flight: &InFlight, status: u16) {
+        self.error_bodies.begin(&in_flight.request, status);
     }
 
     fn content(&mut self, in_flight: &InFlight, bytes: &[u8]) {
-        self.source.content(&in_flight.request, bytes);
+        self.on_content(&in_flight.request, bytes);
     }
 
     fn ended(&mut self, in_flight: InFlight, end: StreamEnd) {

@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use corewise_model::failure::FailureCause;
-use corewise_workload::source::ScheduledRequest;
+use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::AnySource;
+
+use crate::examples::ErrorBodies;
 
 /// A request that has been admitted and has not ended.
 #[derive(Clone, Copy, Debug)]
@@ -44,9 +46,24 @@ pub struct Response {
 /// Where connections report: headers and content go to the request source, and ends are queued for the event loop.
 pub struct ResponseSink {
     pub source: AnySource,
+    pub error_bodies: ErrorBodies,
     pub ends: VecDeque<(InFlight, AttemptEnd)>,
     /// The first TLS error, as rustls words it.
     pub tls_error: Option<String>,
+}
+
+impl ResponseSink {
+    #[inline]
+    pub fn on_header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]) {
+        self.source.header(request, name, value);
+        self.error_bodies.of(request).into_iter().for_each(|kept| kept.add_header(name, value));
+    }
+
+    #[inline]
+    pub fn on_content(&mut self, request: &ScheduledRequest, bytes: &[u8]) {
+        self.source.content(request, bytes);
+        self.error_bodies.of(request).into_iter().for_each(|kept| kept.add_content(bytes));
+    }
 }
 
 /// The cause to report for an I/O error before any response.

@@ -1,6 +1,6 @@
 //! The recorder's accounting. The warm-up lasts one second and the measured interval two, so a time slice is 100 ms.
 
-use corewise_model::failure::FailureCause;
+use corewise_model::failure::{FailureCause, FailureExample};
 use corewise_model::load::Load;
 use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker};
 use corewise_model::reading::Reading;
@@ -18,7 +18,10 @@ fn recorder(load: Load, requests: &[(u64, u64, u64, RequestEnd)]) -> Recorder {
     let spec = TrialSpec::new(TrialPurpose::Light, load, Span(ms(1000)), Span(ms(2000)), 1);
     let mut recorder = Recorder::new(&spec, &workload(), &[address(1)]);
     for &(scheduled, now, correction, end) in requests {
-        recorder.ended(&scheduled_at(scheduled), ms(now), ms(correction), end, || format!("GET /{scheduled}"));
+        recorder.ended(&scheduled_at(scheduled), ms(now), ms(correction), end, || FailureExample {
+            request: format!("GET /{scheduled}"),
+            ..FailureExample::default()
+        });
     }
     recorder
 }
@@ -84,7 +87,7 @@ fn the_lag_corrected_tally_leaves_out_what_the_generator_may_have_caused() {
 #[test]
 fn a_request_is_in_the_time_slice_in_which_it_ended_or_else_in_the_drain() {
     let result = record(&[1099, 1100, 1199, 2999, 3250, 3400].map(|now| (1000, now, 0, OK)));
-    let timeline = result.timeline().into_iter().filter(|(_, tally)| tally.scheduled() > 0);
+    let timeline = result.by_end_time().into_iter().filter(|(_, tally)| tally.scheduled() > 0);
     let found: Vec<_> = timeline.map(|(time, tally)| (time, tally.scheduled())).collect();
     assert_eq!(found, [(ms(0)..ms(100), 1), (ms(100)..ms(200), 2), (ms(1900)..ms(2000), 1), (ms(2000)..ms(2400), 2)]);
     assert!(record(&[(1000, 3000, 0, OK)]).drain.is_none());

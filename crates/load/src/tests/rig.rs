@@ -82,16 +82,16 @@ impl Trial {
     pub fn run_each(self, specs: &[TrialSpec], server: impl FnMut(Seen) -> Reply + 'static) -> Vec<Ran> {
         let Self { workload, options, target, min_latency, max_connections, world, stop, .. } = self;
         WORLD.set(World { server: Some(Box::new(server)), ..world });
-        let job = GeneratorJob { target, workload, options, host: String::new() };
+        let job = GeneratorJob { target, workload, options, setups: Default::default(), host: String::new() };
         let sources = job.source_factory(&Default::default(), &specs[0]).unwrap();
         let (mut state, mut all) = (LoopState::new(&job, max_connections).unwrap(), Vec::new());
         for spec in specs {
             let assignment = LoopAssignment { cpu: 0, share: LoadShare::WHOLE, may_spin: false };
-            let trial = LoopTrial { spec: spec.clone(), assignment, min_latency };
+            let trial = LoopTrial { spec: spec.clone(), assignment, min_latency, ticks: None };
             let mut event_loop = EventLoop::new(&job, trial, &sources, state, &stop).unwrap();
             let mut elapsed = Duration::ZERO;
             let turns = spec.turn.map_or(vec![Turn::whole(spec)], |length| Turn::split(spec, *length).collect());
-            for turn in Turn::fast_forward(spec).into_iter().chain(turns) {
+            for turn in Turn::preparations(spec, &job.workload).into_iter().chain(turns) {
                 event_loop.run_turn(turn, Instant::now()).unwrap();
                 elapsed = WORLD.with_borrow(|world| world.now - world.epoch);
                 WORLD.with_borrow_mut(|world| world.now += PAUSE);

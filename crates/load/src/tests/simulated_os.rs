@@ -137,6 +137,10 @@ impl World {
 pub struct Socket(usize);
 
 impl Socket {
+    pub fn connect_unix(_: &std::path::Path) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     pub fn connect(source: Option<IpAddr>, address: SocketAddr) -> io::Result<Self> {
         WORLD.with_borrow_mut(|world| {
             world.connect_error.map_or(Ok(()), Err)?;

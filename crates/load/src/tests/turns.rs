@@ -33,7 +33,8 @@ fn poisson(spec: TrialSpec) -> Trial {
 fn visits(spec: TrialSpec, pages: &str) -> Trial {
     let context = ParseContext { folder: ".".as_ref(), environment: &|_| None, default_think: Span::default() };
     let text = format!("[[visit]]\npage = [{pages}]");
-    poisson(spec).with(|it| it.workload.traffic = file::parse("w.toml", text.as_bytes(), &context).unwrap().traffic)
+    poisson(spec)
+        .with(|it| it.workload.traffic = file::parse("w.toml", text.as_bytes(), &context).unwrap().workload.traffic)
 }
 
 /// A server with one worker, whose service times are exponential with this mean in ms.
@@ -93,7 +94,7 @@ fn a_closed_loops_throughput_is_unbiased_with_few_requests_in_a_turn() {
         assert_near(result.achieved().0, 30.0, 1e-6);
         assert_eq!((result.completed, result.scheduled()), (seen.len() as u64, seen.len() as u64));
         assert_eq!(result.connections_opened, 8);
-        assert_millis(result.timeline().last().map(|(time, _)| time.end), result.duration.as_secs_f64() * 1e3);
+        assert_millis(result.by_end_time().last().map(|(time, _)| time.end), result.duration.as_secs_f64() * 1e3);
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::failure::Failure;
 use crate::finding::Finding;
 use crate::load::{Load, LoadUnit};
+use crate::results::sizing::{SharedTier, Sizing};
 use crate::results::{GeneratorSummary, Interval, Latencies, RequestCounts, RequestStats};
 use crate::slo::Slo;
 use crate::units::{Share, Span};
@@ -110,6 +111,12 @@ pub struct SloCapacity {
     /// Null unless the capacity has both bounds.
     #[serde(default)]
     pub uncertainty: Option<Uncertainty>,
+    /// The tiers that copies of the stack would share.
+    #[serde(default)]
+    pub shared_tiers: Vec<SharedTier>,
+    /// Present with `--target-load`.
+    #[serde(default)]
+    pub sizing: Option<Sizing>,
 }
 
 /// The traffic at the capacity, and the figures of the trials at up to 15% less load, taken together.

@@ -5,12 +5,12 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::choice;
 use crate::load::Load;
 use crate::results::{Capacity, Interval, Latencies};
 use crate::slo::Slo;
 use crate::text::BadInput;
-use crate::units::{Share, Span, split_number};
-use crate::{choice, refuse};
+use crate::units::{Share, Span};
 
 choice! {
     /// What the gate of `compare` judges.
@@ -218,11 +218,7 @@ impl FromStr for Tolerance {
     type Err = BadInput;
 
     fn from_str(text: &str) -> Result<Self, BadInput> {
-        match split_number(text)? {
-            (percent @ 0.0..100.0, "%") | (percent @ 0.0, "") => Ok(Self(Share(percent / 100.0))),
-            (_, "") => refuse!("'{text}' could be a fraction or a percentage; write it with its sign, as in 5%"),
-            _ => refuse!("'{text}' is not a percentage under 100%, such as 5%"),
-        }
+        Share::of_percentage(text).map(Self)
     }
 }
 

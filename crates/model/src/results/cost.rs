@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::load::LoadUnit;
+use crate::results::sizing::SharedTier;
 use crate::results::{Interval, UserTraffic};
+use crate::units::Share;
 
 /// The result of `cost`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +19,9 @@ pub struct CostResult {
     pub unit: Option<LoadUnit>,
     /// The load that each option's fleet is sized for.
     pub target_load: Option<f64>,
+    /// The share of each machine's capacity that stays unused at that load.
+    #[serde(default)]
+    pub headroom: Share,
 }
 
 /// What the options' `performance` is.
@@ -61,6 +66,9 @@ pub struct PricedOption {
     /// none.
     pub beaten_by: Option<String>,
     pub fleet: Option<Fleet>,
+    /// The tiers that its copies would share, if its capacity is from a run.
+    #[serde(default)]
+    pub shared_tiers: Vec<SharedTier>,
 }
 
 /// The machines that it takes to carry the target load.

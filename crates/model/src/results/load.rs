@@ -6,10 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, FailureCause};
 use crate::load::Load;
+use crate::load_profile::LoadProfile;
 use crate::measurement::{EventLoopStats, Measurement, TlsStats};
 use crate::results::Latencies;
 use crate::slo::Slo;
 use crate::tally::Tally;
+use crate::timeline::{Breach, Timeline, TimelinePoint};
 use crate::trial::TrialSpec;
 use crate::units::{Rate, Share, Span};
 use crate::verdict::Verdict;
@@ -24,6 +26,9 @@ pub struct LoadResult {
     pub objectives: Vec<SloVerdict>,
     /// The load that was asked for.
     pub load: Load,
+    /// Its stages, if it has any. `load` is then their peak.
+    #[serde(default)]
+    pub profile: Option<LoadProfile>,
     /// The length of the measured interval.
     pub duration: Span,
     /// Whether a signal ended the load early, so that the figures cover only `duration`.
@@ -48,6 +53,12 @@ pub struct LoadResult {
     pub addresses: BTreeMap<String, u64>,
     /// Requests that were sent again because the server closed a kept-alive connection just as they were sent.
     pub retries: u64,
+    /// The redirects that were followed. Each is part of the request that led to it.
+    #[serde(default)]
+    pub redirects: u64,
+    /// The successful requests of set-ups, which are in no other figure.
+    #[serde(default)]
+    pub setup_requests: u64,
     pub connections_opened: u64,
     #[serde(default)]
     pub tls: Option<TlsStats>,
@@ -65,6 +76,12 @@ pub struct LoadResult {
     pub generator_cpu: Option<Share>,
     #[serde(default)]
     pub generators: Vec<GeneratorSummary>,
+    /// The stretches of time in which a clause of an SLO was broken beyond chance, in order.
+    #[serde(default)]
+    pub breaches: Vec<Breach>,
+    /// The figures of each second.
+    #[serde(default)]
+    pub timeline: Vec<TimelinePoint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,10 +151,12 @@ impl LoadResult {
         let any_is = |verdict: &Verdict| objectives.iter().any(|objective| objective.verdict == *verdict);
         let stats = |tally: &Tally| RequestStats::new(tally, slos);
         let Rate(bytes_per_second) = measured.per_second(measured.bytes);
+        let Timeline { points: timeline, breaches } = measured.timeline.clone().unwrap_or_default();
         Self {
             verdict: [Verdict::Fail, Verdict::Invalid].into_iter().find(any_is).unwrap_or(Verdict::Pass),
             objectives,
             load: spec.load,
+            profile: spec.profile.clone(),
             duration: measured.duration,
             partial: measured.interrupted,
             unfinished: measured.unfinished,
@@ -148,6 +167,8 @@ impl LoadResult {
             failures: measured.failures.clone(),
             addresses: measured.addresses.clone(),
             retries: measured.retries,
+            redirects: measured.redirects,
+            setup_requests: measured.setup_requests,
             connections_opened: measured.connections_opened,
             tls: measured.tls.clone(),
             rate: RequestRates { offered: measured.offered().0, achieved: measured.achieved().0 },
@@ -157,6 +178,8 @@ impl LoadResult {
             server_cpu: measured.server_cpu(),
             generator_cpu: measured.generator_busy(),
             generators: GeneratorSummary::by_host(&measured.generators),
+            breaches,
+            timeline,
         }
     }
 }

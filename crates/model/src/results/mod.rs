@@ -6,12 +6,14 @@ pub mod compare;
 pub mod cost;
 pub mod explain;
 pub mod host;
+pub mod import;
 mod interval;
-mod latencies;
+pub(crate) mod latencies;
 mod load;
 pub mod replay;
 pub mod sample;
 pub mod scale;
+pub mod sizing;
 pub mod survey;
 pub mod trace;
 pub mod tune;
@@ -27,6 +29,7 @@ use self::compare::CompareResult;
 use self::cost::CostResult;
 use self::explain::ExplainResult;
 use self::host::{DryRunResult, HostCheckResult, HostShowResult, MemoryBandwidthResult};
+use self::import::ImportResult;
 pub use self::interval::Interval;
 pub use self::latencies::Latencies;
 pub use self::load::{GeneratorSummary, LoadResult, RequestCounts, RequestRates, RequestStats, SloVerdict};
@@ -40,6 +43,7 @@ use crate::doubts::Doubt;
 use crate::host_settings::RestoreResult;
 use crate::recording::RecordingSummary;
 use crate::slo::Slo;
+use crate::transcript::ProbeResult;
 
 /// The result of a command. Later versions may add keys and values; none is removed or changes its meaning.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +82,7 @@ impl From<CommandError> for CommandResult {
 #[serde(tag = "question", rename_all = "snake_case")]
 pub enum ResultDetails {
     Load(Box<LoadResult>),
+    Probe(Box<ProbeResult>),
     Capacity(CapacityResult),
     Scale(Box<ScaleResult>),
     Explain(Box<ExplainResult>),
@@ -87,6 +92,7 @@ pub enum ResultDetails {
     Cost(Box<CostResult>),
     Adapt(Box<AdaptResult>),
     Replay(Box<ReplayResult>),
+    WorkloadImport(Box<ImportResult>),
     TraceInfo(Box<TraceInfo>),
     TraceSample(Box<SampleResult>),
     HostShow(Box<HostShowResult>),

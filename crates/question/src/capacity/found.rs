@@ -12,7 +12,7 @@ use corewise_model::units::{Share, readable_time};
 use corewise_model::verdict::Verdict;
 
 use super::bounds;
-use super::nearby::{NEAR_FACTOR, figures_at, near, share_at};
+use super::nearby::{NEAR_FACTOR, figures_at, near, share_at, shared_tiers};
 use crate::driver::replicate::trials_of;
 use crate::driver::warm_up::Warming;
 use crate::estimate::Evidence;
@@ -85,7 +85,9 @@ impl<'a> Found<'a> {
         let Self { evidence, capacity, .. } = self;
         let level = capacity.map(|capacity| capacity.interval.estimate_or_low());
         let at = level.zip(self.rate);
-        let share = |share| at.and_then(|(level, rate)| share_at(rate, &near(level, evidence, |_| true), share));
+        let share = |share: fn(&Measurement) -> Option<Share>| {
+            at.and_then(|(level, rate)| share_at(rate, &near(level, evidence, |_| true), share))
+        };
         let agrees_with_limit = |finding: &Finding| match capacity.map(|capacity| capacity.limited_by) {
             Some(LimitedBy::Server) => true,
             Some(LimitedBy::Generator) => finding.code == FindingCode::Generator,
@@ -109,6 +111,9 @@ impl<'a> Found<'a> {
             curve: Vec::new(),
             curve_of: None,
             uncertainty: None,
+            shared_tiers: at
+                .map_or_else(Vec::new, |(level, rate)| shared_tiers(level, rate, &near(level, evidence, |_| true))),
+            sizing: None,
         }
     }
 

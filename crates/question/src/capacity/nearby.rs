@@ -1,6 +1,7 @@
 //! The traffic and the CPU use at one load, from the trials near it.
 
 use corewise_model::measurement::Measurement;
+use corewise_model::results::sizing::SharedTier;
 use corewise_model::results::{AtCapacity, GeneratorSummary, Latencies, RequestStats};
 use corewise_model::tally::Tally;
 use corewise_model::trial::Trial;
@@ -48,9 +49,21 @@ pub fn figures_at(level: f64, requests_per_second: f64, evidence: &Evidence) -> 
 }
 
 /// A CPU share at a rate of requests: that of the trials `near` it, in proportion to their rate.
-pub fn share_at(rate: f64, near: &[&Trial], share: fn(&Measurement) -> Option<Share>) -> Option<Share> {
+pub fn share_at(rate: f64, near: &[&Trial], share: impl Fn(&Measurement) -> Option<Share>) -> Option<Share> {
     let each = near.iter().filter_map(|trial| trial.measurement());
     let each = each.filter_map(|it| Some((share(it)?.0 * it.duration.as_secs_f64(), it.completed as f64)));
     let (seconds, requests) = each.reduce(|all, one| (all.0 + one.0, all.1 + one.1))?;
     Some(Share(Share::of(seconds * rate, requests).0.min(1.0)))
+}
+
+/// The backend tiers, each with the load at which it would fill its CPUs. At `level` there are `rate` requests a second.
+pub fn shared_tiers(level: f64, rate: f64, near: &[&Trial]) -> Vec<SharedTier> {
+    let Some((names, nearest)) = near.first().and_then(|it| it.backend_tiers.as_ref().zip(it.measurement())) else {
+        return Vec::new();
+    };
+    let tier = |name: &String| {
+        let share = share_at(rate, near, |measured| *measured.tier_cpu().get(name)?).filter(|share| share.0 > 0.0)?;
+        Some(SharedTier { name: name.clone(), cpus: nearest.tier_cpu_count(name), fills_at: level / share.0 })
+    };
+    names.iter().filter_map(tier).collect()
 }

@@ -247,6 +247,7 @@ impl<'a> Sending<'a> {
         let (host, cpu) = ("simulated".to_owned(), Reading::Value(Share::of(work / server.cores as f64, length)));
         let (name, example) = (if server.dynamic > 0.0 { "dynamic" } else { "page" }.to_owned(), "GET /".to_owned());
         let failure = Failure {
+            examples: Vec::new(),
             class: name.clone(),
             cause: FailureCause::Status,
             status: Some(500),

@@ -7,7 +7,7 @@ use corewise_model::verdict::Verdict;
 
 use super::chart::{Section, SeriesStyle};
 use super::latency::{self, PercentileCurve};
-use super::{search, speed, telemetry};
+use super::{search, speed, telemetry, timeline};
 use crate::trial::short_load;
 
 /// The charts of a fixed load if the trials have one, and otherwise those of a capacity search.
@@ -15,7 +15,10 @@ pub fn sections(trials: &[Trial], found: Option<&CapacityResult>, slos: &[Slo]) 
     let measured = || trials.iter().zip(1..).filter(|(trial, _)| trial.measurement().is_some());
     let last = |purpose| measured().filter(|(trial, _)| trial.spec.purpose == purpose).last();
     if let Some(given) = last(TrialPurpose::Given) {
-        let over_time = given.0.measurement().and_then(|measured| latency::over_time(measured, slos));
+        let over_time = given.0.measurement().and_then(|measured| {
+            let by_second = measured.timeline.as_ref().and_then(|it| timeline::section(&it.points, slos));
+            by_second.or_else(|| latency::over_time(measured, slos))
+        });
         let curves = Vec::from_iter(curve("", SeriesStyle::Solid, given));
         return over_time.into_iter().chain(within_trials(&curves, slos, |_| "the trial".to_owned())).collect();
     }

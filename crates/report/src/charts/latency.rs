@@ -98,7 +98,7 @@ fn size(power: f64) -> String {
 
 /// Latency over the time of a trial, with the first limit that the SLOs set on all requests.
 pub fn over_time(measured: &Measurement, slos: &[Slo]) -> Option<Section> {
-    let slices = measured.timeline();
+    let slices = measured.by_end_time();
     let (width, length) = (slices.first()?.0.end.as_secs_f64(), slices.last()?.0.end.as_secs_f64());
     let series = |(name, statistic, style): (String, Statistic, SeriesStyle)| {
         let points = slices.iter().map(|(time, slice)| {

@@ -9,4 +9,5 @@ pub mod ratios;
 mod search;
 mod speed;
 pub mod telemetry;
+mod timeline;
 mod workers;

@@ -46,7 +46,7 @@ fn write_trial(out: &mut impl Write, number: usize, trial: &Trial, ended: f64) -
         let tag = format!("Tag=trial-{number}.{},", utf8_percent_encode(&class.name, NOT_IN_TAGS));
         write_interval(out, &tag, start, length, &class.observed)?;
     }
-    measured.timeline().iter().try_for_each(|(time, slice)| {
+    measured.by_end_time().iter().try_for_each(|(time, slice)| {
         write_interval(out, "", start + time.start.as_secs_f64(), (time.end - time.start).as_secs_f64(), slice)
     })
 }

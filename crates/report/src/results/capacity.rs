@@ -5,6 +5,7 @@ use corewise_model::results::{AtCapacity, Capacity, CapacityResult, ErrorCode, L
 use corewise_model::units::{Share, readable_time};
 use corewise_model::verdict::Verdict;
 
+use super::sizing;
 use crate::format::{approximate, clauses, plural, seconds};
 use crate::interval::capacity_parts;
 use crate::latency_table::latency_table;
@@ -18,7 +19,12 @@ const MIN_WANDERING: Share = Share(0.005);
 /// A summary for each SLO. `error` is the error that the command ended with.
 pub fn summaries(search: &CapacityResult, error: Option<ErrorCode>) -> Vec<Summary> {
     let each = search.objectives.iter().enumerate();
-    each.map(|(index, objective)| summary(objective, (index == 0).then_some(search), error)).collect()
+    let with_sizing = |(index, objective): (usize, &SloCapacity)| {
+        let sized = objective.sizing.zip(objective.capacity.as_ref());
+        let sized = sized.map(|(sized, capacity)| sizing::summary(sized, capacity, &objective.shared_tiers));
+        [summary(objective, (index == 0).then_some(search), error)].into_iter().chain(sized)
+    };
+    each.flat_map(with_sizing).collect()
 }
 
 /// The capacity within one SLO, and how the whole `search` went if that is given.

@@ -7,6 +7,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::{counted, readable_number, significant};
 use corewise_model::verdict::Verdict;
 
+use super::sizing;
 use crate::charts::axis::{Axis, number};
 use crate::charts::chart::{Chart, ChartPoint, ChartSeries, Section, SeriesStyle};
 use crate::format::{count, headed, list, or_dash, plural};
@@ -101,12 +102,22 @@ fn fleet_summary(result: &CostResult) -> Option<Summary> {
     let copies_needed = result.target_load? / cheapest.performance;
     let traffic =
         cheapest.traffic.map(|one| UserTraffic { requests_per_second: one.requests_per_second * copies_needed, ..one });
-    let method = "Each fleet is sized by the lower bound of its capacity, with no spare machine. Its cost assumes this \
-                  load at all times.";
+    let method = format!(
+        "Each fleet is sized by the lower bound of its capacity, {} and no spare machine. Its cost assumes this load at \
+         all times.",
+        sizing::with_headroom(result.headroom)
+    );
+    let (target, unit) = (result.target_load?, result.unit?);
+    let shared = result.options.iter().flat_map(|option| {
+        let described =
+            move |tier| format!("In {}, {}", quoted(option), sizing::shared_tier(tier, target, result.headroom, unit));
+        option.shared_tiers.iter().map(move |tier| ("Shared tier", described(tier)))
+    });
     let machines = plural(its_fleet.machines, "machine");
     Some(Summary {
         aside: traffic.map(user_traffic),
-        explanation: vec![method.to_owned()],
+        explanation: vec![method],
+        facts: labelled(shared),
         table: headed(heading, rows),
         ..Summary::new(Verdict::Pass, format!("For {load}, {} is the cheapest, with {machines}", quoted(cheapest)))
     })

@@ -4,13 +4,15 @@ use corewise_model::load::Load;
 use corewise_model::measurement::TlsStats;
 use corewise_model::results::{LoadResult, RequestCounts};
 use corewise_model::slo::Slo;
+use corewise_model::timeline::Breach;
 use corewise_model::trial::Trial;
 use corewise_model::units::{Share, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
 
 use crate::charts::chart::Section;
 use crate::charts::deployment;
-use crate::format::{clauses, count, cpu_share, list, milliseconds};
+use crate::format::{approximate, clauses, count, cpu_share, list, milliseconds, plural, seconds};
+use crate::interval::with_unit;
 use crate::latency_table::latency_table;
 use crate::overview::{EXPLAIN, Overview, Sentence, diagnosis_advice};
 use crate::summary::{Summary, addresses, by_tier, cpu_use, failures, labelled};
@@ -88,7 +90,13 @@ pub fn summary(result: &LoadResult) -> Summary {
         false => (result.verdict, headline.to_owned()),
     };
     Summary {
-        aside: Some(format!("{} for {}", result.load, readable_time(*result.duration))),
+        aside: Some(match &result.profile {
+            Some(profile) => {
+                let stages = plural(profile.stages.len(), "stage");
+                format!("{stages} of up to {}, for {}", result.load, readable_time(*result.duration))
+            }
+            None => format!("{} for {}", result.load, readable_time(*result.duration)),
+        }),
         explanation: Vec::from_iter(explanation),
         facts: labelled(load_facts(result)),
         table: table(result),
@@ -123,11 +131,42 @@ fn load_facts(result: &LoadResult) -> Vec<(&'static str, String)> {
         ("Connections", nonzero_counts([(result.connections_opened, "opened")])),
         ("TLS", result.tls.as_ref().and_then(tls).unwrap_or_default()),
         ("Retries", nonzero_counts([(result.retries, "after the server closed a connection")])),
+        ("Redirects", nonzero_counts([(result.redirects, "followed")])),
+        ("Set-up", nonzero_counts([(result.setup_requests, "ok, left out of the figures")])),
     ];
     let mut facts = failures(&result.failures);
-    facts.extend(objectives.chain(figures).chain(cpu_use(result.server_cpu, result.generator_cpu)));
+    facts.extend(
+        objectives.chain(breaches(result)).chain(figures).chain(cpu_use(result.server_cpu, result.generator_cpu)),
+    );
     facts.extend(by_tier(&result.tier_cpu).map(|tiers| ("CPU by tier", tiers)));
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+/// When each clause first broke, and for how long. Under a steady load, a clause that never held needs no time.
+fn breaches(result: &LoadResult) -> Vec<(&'static str, String)> {
+    let clauses = result.breaches.iter().enumerate();
+    let firsts = clauses.filter(|(index, it)| result.breaches[..*index].iter().all(|other| other.clause != it.clause));
+    let describe = |first: &Breach| {
+        let level = first.level.zip(result.load.level());
+        let level = level.map(|(level, (_, unit))| format!(", at about {}", with_unit(&approximate(level), unit)));
+        let mut text = format!("{} first broke {} in{}", first.clause, seconds(first.start), level.unwrap_or_default());
+        text += &match (first.end, first.recovery) {
+            (None, _) => ", and did not recover".to_owned(),
+            (Some(end), None) => format!(", for {}", seconds(end - first.start)),
+            (Some(end), Some(recovery)) => {
+                format!(", for {}. It recovered {} after the peak", seconds(end - first.start), seconds(recovery))
+            }
+        };
+        let later = Vec::from_iter(result.breaches.iter().filter(|it| it.clause == first.clause).skip(1));
+        text.extend(later.last().map(|last| {
+            let end = last.end.map_or("the end".to_owned(), seconds);
+            format!(". It broke {}, the last from {} to {end}", plural(later.len(), "more time"), seconds(last.start))
+        }));
+        text
+    };
+    let is_telling = |it: &&Breach| result.profile.is_some() || it.start > 0.0 || it.end.is_some();
+    let lines = firsts.map(|(_, first)| first).filter(is_telling).map(describe);
+    ["Over time"].into_iter().chain(std::iter::repeat("")).zip(lines).collect()
 }
 
 fn tls(used: &TlsStats) -> Option<String> {

@@ -7,11 +7,14 @@ mod cost;
 mod explain;
 pub mod generators;
 mod host;
+mod import;
 mod load;
+mod probe;
 mod profile;
 mod replay;
 mod sample;
 mod scale;
+mod sizing;
 mod survey;
 mod trace;
 mod tune;
@@ -76,6 +79,8 @@ fn view(details: &ResultDetails) -> Option<&dyn ResultView> {
     Some(match details {
         ResultDetails::Capacity(_) => return None,
         ResultDetails::Load(result) => &**result,
+        ResultDetails::Probe(result) => &**result,
+        ResultDetails::WorkloadImport(result) => &**result,
         ResultDetails::Scale(result) => &**result,
         ResultDetails::Explain(result) => &**result,
         ResultDetails::Tune(result) => &**result,

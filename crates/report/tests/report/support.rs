@@ -97,6 +97,8 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
         curve: Vec::new(),
         curve_of: None,
         uncertainty: None,
+        shared_tiers: Vec::new(),
+        sizing: None,
     }
 }
 

@@ -7,6 +7,7 @@ mod set_cookie;
 mod url;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use self::set_cookie::SetCookie;
 pub use self::url::RequestUrl;
@@ -15,9 +16,10 @@ pub use self::url::RequestUrl;
 const MAX_COOKIES: usize = 180;
 
 /// One client's cookies. Those with longer paths come first, and then the older ones.
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct CookieJar(Vec<Cookie>);
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Cookie {
     name: Box<[u8]>,
     value: Vec<u8>,
@@ -50,6 +52,12 @@ impl CookieJar {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The values of its live cookies with this name.
+    pub fn values_of(&self, name: &str) -> impl Iterator<Item = &[u8]> {
+        let now = Timestamp::now();
+        self.0.iter().filter(move |it| *it.name == *name.as_bytes() && it.expires > now).map(|it| &it.value[..])
     }
 
     /// Its approximate memory use, including its entry in a map.
@@ -102,6 +110,25 @@ impl CookieJar {
 fn add_cookie(header: &mut Vec<u8>, parts: &[&[u8]]) {
     header.extend_from_slice(if header.is_empty() { b"" } else { b"; " });
     parts.iter().for_each(|part| header.extend_from_slice(part));
+}
+
+/// Adds the `Cookie` header to a request's head: the `given` cookies, and then those of each jar, which replace earlier ones.
+pub fn write_all(
+    head: &mut Vec<u8>,
+    given: &[u8],
+    jars: [&CookieJar; 2],
+    is_tls: bool,
+    [all, more]: &mut [Vec<u8>; 2],
+) {
+    given.clone_into(all);
+    for jar in jars.into_iter().filter(|jar| !jar.is_empty()) {
+        let url = RequestUrl::of(head, is_tls);
+        more.clear();
+        jar.add_unreplaced(more, all, &url);
+        jar.add_to(more, &url, Timestamp::now());
+        std::mem::swap(all, more);
+    }
+    write_header(head, all);
 }
 
 /// Adds a `Cookie` header to a request's head, unless it would be empty.

@@ -1,20 +1,24 @@
 //! Parses a user's workload file, in any of its formats.
 
+mod builder;
 mod csv;
 mod httperf;
 mod input;
 mod list;
+mod multipart;
 mod names;
 mod schema;
 mod script;
+mod steps;
 mod table;
+mod variables;
 
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, decode};
+use corewise_model::units::Span;
 
 pub use self::input::{ParseContext, read};
-use crate::Traffic;
-use crate::values::Variable;
+use crate::{Traffic, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -28,8 +32,8 @@ pub enum Format {
 #[derive(Debug)]
 pub struct WorkloadFile {
     pub format: Format,
-    pub traffic: Traffic,
-    pub variables: Vec<Variable>,
+    /// It has nothing yet of what flags set, such as the timeout.
+    pub workload: Workload,
     pub text: String,
     /// The files that it names, each with its content.
     pub attachments: Vec<(String, Vec<u8>)>,
@@ -38,13 +42,14 @@ pub struct WorkloadFile {
 /// Parses a workload file. Its `name` matters only for its extension.
 pub fn parse(name: &str, bytes: &[u8], context: &ParseContext) -> Result<WorkloadFile, BadInput> {
     let text = decode(bytes)?.into_owned();
-    let (format, mut variables, mut attachments) = (format_of(name, &text)?, Vec::new(), Vec::new());
-    let traffic = match format {
-        Format::Toml => script::parse(&text, context, &mut variables, &mut attachments)?,
-        Format::List => Traffic::Requests(list::parse(name, &text)?),
-        Format::Sessions => Traffic::Visits(httperf::parse(&text, context.default_think)?),
+    let (format, mut attachments) = (format_of(name, &text)?, Vec::new());
+    let plain = |traffic| Workload::new(traffic, Span::default());
+    let workload = match format {
+        Format::Toml => script::parse(&text, context, &mut attachments)?,
+        Format::List => plain(Traffic::Requests(list::parse(name, &text)?)),
+        Format::Sessions => plain(Traffic::Visits(httperf::parse(&text, context.default_think)?)),
     };
-    Ok(WorkloadFile { format, traffic, variables, text, attachments })
+    Ok(WorkloadFile { format, workload, text, attachments })
 }
 
 fn format_of(name: &str, text: &str) -> Result<Format, BadInput> {

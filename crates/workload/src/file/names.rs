@@ -28,7 +28,12 @@ impl Names<'_> {
         // Spaces within braces would be encoded with the rest.
         let tight: String =
             parts(path)?.map(|(text, name)| name.map_or(text.into(), |name| format!("{text}{{{{{name}}}}}"))).collect();
-        self.text(&list::path(&tight)?.to_string(), |_| Ok(Encoding::Component))
+        self.components(&list::path(&tight)?.to_string())
+    }
+
+    /// Text whose values are percent-encoded.
+    pub fn components(&self, source: &str) -> Result<Interpolated, BadInput> {
+        self.text(source, |_| Ok(Encoding::Component))
     }
 
     pub fn header(&self, name: &str, value: &str) -> Result<(String, Interpolated), BadInput> {
@@ -60,7 +65,7 @@ impl Names<'_> {
             }
             _ => refuse!(
                 "a body with values needs a Content-Type that says how to encode them: application/json, \
-                 application/x-www-form-urlencoded, application/xml or text/plain"
+                 application/x-www-form-urlencoded, application/xml or text/plain; for a form with files, use multipart"
             ),
         })
     }
@@ -82,16 +87,18 @@ impl Names<'_> {
     }
 
     pub fn extractor(&self, capture: &Capture) -> Result<Extractor<String>, BadInput> {
-        match capture {
-            Capture::Header(name) if is_token(name) => Ok(Extractor::Header(name.clone())),
-            Capture::Header(name) => refuse!("{name:?} is not the name of a header"),
-            Capture::Regex(pattern) if pattern.contains("{{") && self.plain(pattern).is_ok() => {
+        match (&capture.header, &capture.cookie, &capture.regex, &capture.json) {
+            (Some(name), None, None, None) if is_token(name) => Ok(Extractor::Header(name.clone())),
+            (Some(name), None, None, None) => refuse!("{name:?} is not the name of a header"),
+            (None, Some(name), None, None) => Ok(Extractor::Cookie(name.clone())),
+            (None, None, Some(pattern), None) if pattern.contains("{{") && self.plain(pattern).is_ok() => {
                 refuse!("a regex cannot hold values; match their place with a pattern such as \\w+")
             }
-            Capture::Regex(pattern) => Ok(Extractor::Regex(pattern.clone())),
-            Capture::Json(path) => {
+            (None, None, Some(pattern), None) => Ok(Extractor::Regex(pattern.clone())),
+            (None, None, None, Some(path)) => {
                 json_keys(path).iter().map(|key| self.plain(key)).collect::<Result<_, _>>().map(Extractor::Json)
             }
+            _ => refuse!("give a capture one of header, cookie, regex and json"),
         }
     }
 
@@ -131,7 +138,7 @@ pub fn columns_used<'a>(text: &'a str, table: &str) -> Vec<&'a str> {
 }
 
 /// The keys of a JSON pointer, or of a path such as `$.items[0].id`. A dot in the name of a value separates nothing.
-fn json_keys(path: &str) -> Vec<String> {
+pub fn json_keys(path: &str) -> Vec<String> {
     if let Some(pointer) = path.strip_prefix('/') {
         return pointer.split('/').map(|key| key.replace("~1", "/").replace("~0", "~")).collect();
     }

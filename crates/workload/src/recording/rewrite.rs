@@ -36,7 +36,7 @@ pub enum Methods {
 }
 
 impl Methods {
-    pub(super) fn allow(&self, method: &str) -> bool {
+    pub fn allow(&self, method: &str) -> bool {
         match self {
             Self::All => true,
             Self::Safe => matches!(method, "GET" | "HEAD" | "OPTIONS"),

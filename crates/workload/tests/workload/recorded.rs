@@ -28,7 +28,7 @@ fn overload(sets_cookie: bool) -> (Vec<String>, usize) {
     let workload = Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default());
     let load = Load::Rate(Rate(1000.0));
     let mut source = workload
-        .source_factory(ORIGIN, &Default::default(), load, None)
+        .source_factory(ORIGIN, &Default::default(), Default::default(), &crate::rig::spec(load))
         .unwrap()
         .source(load, LoadShare::WHOLE, 7)
         .unwrap();
@@ -95,7 +95,7 @@ fn sent_of_har(requests: &[Fetch], host: Option<&str>) -> (Vec<String>, String) 
     let (workload, load) =
         (Workload::new(Traffic::Recorded(laid_out.playlist.clone().into()), Span::default()), Load::Speed(1.0));
     let mut source = workload
-        .source_factory(ORIGIN, &Default::default(), load, None)
+        .source_factory(ORIGIN, &Default::default(), Default::default(), &crate::rig::spec(load))
         .unwrap()
         .source(load, LoadShare::WHOLE, 7)
         .unwrap();

@@ -6,6 +6,7 @@ use std::time::Duration;
 use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::text::BadInput;
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Span};
 use corewise_workload::Workload;
 use corewise_workload::file::{self, ParseContext};
@@ -54,6 +55,10 @@ pub fn ok(content: impl Into<Vec<u8>>) -> Response {
     Response { status: 200, headers: Vec::new(), content: content.into() }
 }
 
+pub fn spec(load: Load) -> TrialSpec {
+    TrialSpec::new(TrialPurpose::Given, load, Span::default(), Span::default(), 0)
+}
+
 /// Runs a trial in virtual time, and returns what was sent. `server` maps a request's path to its response.
 pub fn drive(workload: &Workload, load: Load, seconds: f64, server: impl FnMut(&str) -> Response) -> Vec<Sent> {
     drive_with(&Sequences::default(), workload, load, seconds, server)
@@ -67,8 +72,11 @@ pub fn drive_with(
     seconds: f64,
     server: impl FnMut(&str) -> Response,
 ) -> Vec<Sent> {
-    let mut source =
-        workload.source_factory(ORIGIN, sequences, load, None).unwrap().source(load, LoadShare::WHOLE, 7).unwrap();
+    let mut source = workload
+        .source_factory(ORIGIN, sequences, Default::default(), &spec(load))
+        .unwrap()
+        .source(load, LoadShare::WHOLE, 7)
+        .unwrap();
     drive_turn(&mut source, workload, seconds, server)
 }
 
@@ -78,7 +86,8 @@ pub fn drive_each<const N: usize>(
     trials: [(Load, f64); N],
     mut server: impl FnMut(&str) -> Response,
 ) -> [Vec<Sent>; N] {
-    let factory = workload.source_factory(ORIGIN, &Sequences::default(), trials[0].0, None).unwrap();
+    let factory =
+        workload.source_factory(ORIGIN, &Sequences::default(), Default::default(), &spec(trials[0].0)).unwrap();
     let (mut source, mut seeds) = (factory.source(trials[0].0, LoadShare::WHOLE, 0).unwrap(), 0..);
     trials.map(|(load, seconds)| {
         factory.set_load(&mut source, load, LoadShare::WHOLE, seeds.next().unwrap()).unwrap();
@@ -134,8 +143,7 @@ pub fn try_read(name: &str, text: impl AsRef<[u8]>, csv: impl AsRef<[u8]>) -> Re
     let environment = |name: &str| (name == "SECRET").then(|| b"a&b\r\nX: y".to_vec());
     let surroundings =
         ParseContext { folder: folder.path(), environment: &environment, default_think: Span::default() };
-    let loaded = file::parse(name, text.as_ref(), &surroundings)?;
-    Ok(Workload { variables: loaded.variables, ..Workload::new(loaded.traffic, Span::default()) })
+    Ok(file::parse(name, text.as_ref(), &surroundings)?.workload)
 }
 
 pub fn read(text: &str) -> Workload {

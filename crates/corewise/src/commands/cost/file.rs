@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use corewise_model::text::{BadInput, Scalar, parse_toml};
-use corewise_model::units::{Count, scaled_number};
+use corewise_model::units::{Count, Share, scaled_number};
 use corewise_model::{FORMAT_VERSION, refuse};
 use corewise_question::cost::{CostTerms, MachineCost};
 use serde::Deserialize;
@@ -17,6 +17,7 @@ pub struct CostFile {
     electricity: Option<Amount>,
     cooling: Option<Amount>,
     target_load: Option<Amount>,
+    headroom: Option<Scalar>,
     /// The statistic that load runs are compared by.
     pub latency: Option<String>,
     /// The power figures of each bought tier that does not give its own.
@@ -91,13 +92,16 @@ impl CostFile {
             _ if file.years.0 == 0.0 || number(file.target_load) == Some(0.0) => {
                 refuse!("years and target_load must be above 0")
             }
+            _ if file.headroom.is_some() && file.target_load.is_none() => refuse!("headroom goes with target_load"),
             _ => Ok(file),
         }
     }
 
-    pub fn terms(&self) -> CostTerms {
+    pub fn terms(&self) -> Result<CostTerms, BadInput> {
+        let headroom = self.headroom.as_ref().map(|Scalar(text)| Share::of_percentage(text)).transpose();
+        let headroom = headroom.map_err(|cause| cause.within("headroom"))?.unwrap_or_default();
         let [electricity, cooling] = [self.electricity, self.cooling].map(|amount| number(amount).unwrap_or_default());
-        CostTerms { years: self.years.0, electricity, cooling, target_load: number(self.target_load) }
+        Ok(CostTerms { years: self.years.0, electricity, cooling, target_load: number(self.target_load), headroom })
     }
 
     pub fn tiers(&self, option: &HardwareOption) -> Result<Vec<(u32, MachineCost)>, BadInput> {

@@ -63,7 +63,7 @@ pub fn run(Arguments { file, out, title, force, .. }: Arguments) -> Result<Comma
 /// Prices the options of the cost file `text`, whose run paths are relative to `origin`.
 pub fn conclude(text: &str, origin: &Path) -> Result<CommandResult, BadInput> {
     let file = CostFile::parse(text)?;
-    let (terms, latency) = (file.terms(), file.latency.as_deref().unwrap_or("mean"));
+    let (terms, latency) = (file.terms()?, file.latency.as_deref().unwrap_or("mean"));
     let (mut performances, mut offers, mut doubts) = (PerformanceReader::new(origin, latency), Vec::new(), Vec::new());
     for option in &file.options {
         let mut add = || {
@@ -74,7 +74,14 @@ pub fn conclude(text: &str, origin: &Path) -> Result<CommandResult, BadInput> {
                 if found.measure == PerformanceMeasure::RelativeLatency { first.value.estimate_or_low() } else { 1.0 };
             let (performance, requests_per_level) = (found.value.map(|value| value / base), found.requests_per_level);
             let (name, tiers) = (option.name.clone(), file.tiers(option)?);
-            let offer = Offer { name, tiers, performance, requests_per_level, traffic: found.user_traffic };
+            let offer = Offer {
+                name,
+                tiers,
+                performance,
+                requests_per_level,
+                traffic: found.user_traffic,
+                shared_tiers: found.shared_tiers,
+            };
             if offer.tco(&terms) > 0.0 { Ok(offer) } else { refuse!("it costs nothing; give it tiers with a price") }
         };
         offers.push(add().map_err(|cause| cause.within(format!("option '{}'", option.name)))?);
@@ -87,6 +94,13 @@ pub fn conclude(text: &str, origin: &Path) -> Result<CommandResult, BadInput> {
         );
     }
     let options = price(&offers, &terms);
-    let found = CostResult { options, years: terms.years, measure, unit, target_load: terms.target_load };
+    let found = CostResult {
+        options,
+        years: terms.years,
+        measure,
+        unit,
+        target_load: terms.target_load,
+        headroom: terms.headroom,
+    };
     Ok(CommandResult::new(Some(ResultDetails::Cost(Box::new(found))), doubts, None))
 }

@@ -7,6 +7,7 @@ use corewise_model::doubts::Doubt;
 use corewise_model::load::{Load, LoadUnit};
 use corewise_model::refuse;
 use corewise_model::results::cost::PerformanceMeasure;
+use corewise_model::results::sizing::SharedTier;
 use corewise_model::results::{Interval, ResultDetails, UserTraffic};
 use corewise_model::run::StoredRun;
 use corewise_model::slo::{Slo, SloCondition, SloSpec};
@@ -25,6 +26,7 @@ pub struct Performance {
     pub value: Interval,
     pub requests_per_level: Option<f64>,
     pub user_traffic: Option<UserTraffic>,
+    pub shared_tiers: Vec<SharedTier>,
     /// The doubts of its run.
     doubts: Vec<Doubt>,
     traffic: Option<SentTraffic>,
@@ -89,8 +91,8 @@ impl Performance {
     }
 
     fn plain(measure: PerformanceMeasure, value: Interval) -> Self {
-        let (unit, requests_per_level, user_traffic, doubts, traffic, load, slo) = Default::default();
-        Self { measure, unit, value, requests_per_level, user_traffic, doubts, traffic, load, slo }
+        let (unit, requests_per_level, user_traffic, shared_tiers, doubts, traffic, load, slo) = Default::default();
+        Self { measure, unit, value, requests_per_level, user_traffic, shared_tiers, doubts, traffic, load, slo }
     }
 
     fn measured(run: &StoredRun, latency: &str) -> Result<Self, BadInput> {
@@ -105,7 +107,14 @@ impl Performance {
                 for_slo.at_capacity.as_ref().map(|at| at.requests_per_second / capacity.interval.estimate_or_low());
             let plain = Self::plain(PerformanceMeasure::Capacity, capacity.interval);
             let (slo, user_traffic) = (Some(for_slo.slo.clone()), capacity.traffic);
-            return Ok(Self { unit: Some(capacity.unit), requests_per_level, user_traffic, slo, ..plain });
+            return Ok(Self {
+                unit: Some(capacity.unit),
+                requests_per_level,
+                user_traffic,
+                slo,
+                shared_tiers: for_slo.shared_tiers.clone(),
+                ..plain
+            });
         }
         let mut given = run.trials.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Given);
         let last = given.next_back();

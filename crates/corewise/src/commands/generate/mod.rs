@@ -7,7 +7,7 @@ mod schema;
 use std::path::PathBuf;
 
 use clap::builder::PossibleValuesParser;
-use clap::{Arg, Args, Subcommand};
+use clap::{Arg, Args, Subcommand, ValueEnum};
 use clap_complete::Shell;
 use corewise_model::results::{CommandError, ErrorCode};
 use corewise_stack::Stack;
@@ -15,7 +15,7 @@ use corewise_stack::Stack;
 use self::choices::choices;
 use crate::output;
 
-/// Write shell completions, man pages, or the study file's JSON Schema
+/// Write shell completions, man pages, or the JSON Schema of a study or a workload
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -48,16 +48,32 @@ Examples:
         #[arg(long)]
         force: bool,
     },
-    /// Print the JSON Schema of a study file, for an editor
-    #[command(after_help = "Examples:\n  corewise generate schema > study.schema.json")]
-    Schema,
+    /// Print the JSON Schema of a study or a workload file, for an editor
+    #[command(after_help = "\
+Examples:
+  corewise generate schema > study.schema.json
+  corewise generate schema workload > workload.schema.json")]
+    Schema {
+        /// The kind of file
+        #[arg(default_value = "study")]
+        kind: FileKind,
+    },
+}
+
+#[derive(Clone, ValueEnum)]
+enum FileKind {
+    Study,
+    Workload,
 }
 
 /// `root` is the definition of the whole command line.
 pub fn run(arguments: Arguments, root: clap::Command) -> Result<(), CommandError> {
     let text = match arguments.artifact {
         Artifact::Completions { shell } => completions(shell, &root),
-        Artifact::Schema => format!("{:#}\n", schema::of_study(&root)),
+        Artifact::Schema { kind: FileKind::Workload } => {
+            include_str!("../../../../../docs/workload.schema.json").to_owned()
+        }
+        Artifact::Schema { kind: FileKind::Study } => format!("{:#}\n", schema::of_study(&root)),
         Artifact::Man { out, force } => return man::write(root, &out, force),
     };
     output::print(&text).map_err(|error| ErrorCode::Internal.with_message(format!("cannot write the result: {error}")))

@@ -1,0 +1,137 @@
+//! Masks what is kept of single exchanges: the examples of failures, and the transcript of a probe.
+
+use corewise_model::failure::{Failure, FailureExample};
+use corewise_model::transcript::TranscriptEntry;
+use regex::bytes::Regex;
+
+use super::redact::{MASK, Redactor};
+use super::scrub::Secrets;
+
+/// The most characters of a response's body in an example.
+const EXAMPLE_LENGTH: usize = 200;
+/// Further headers whose values describe the message or the program, and never the user.
+const PLAIN_HEADERS: &str = "allow content-length date expires keep-alive last-modified retry-after server \
+    transfer-encoding user-agent vary x-content-type-options x-frame-options";
+const REDIRECT: &str = "redirects to ";
+
+impl Secrets {
+    pub fn in_failure(&self, failure: &mut Failure) {
+        failure.example = self.in_request(&failure.example);
+        for FailureExample { request, status, reason, body, sent } in std::mem::take(&mut failure.examples) {
+            let (head, sent_body) = sent.split_once("\r\n\r\n").unwrap_or((&sent, ""));
+            let mut lines = head.lines();
+            let own = self.with_values(values_of(lines.next().unwrap_or_default(), lines, sent_body));
+            let reason = reason.map(|reason| match reason.split_once(REDIRECT) {
+                Some((before, location)) => format!("{before}{REDIRECT}{}", own.in_request(location)),
+                None => reason,
+            });
+            let body = body.map(|body| shortened(&own.in_output(&plain_text(&body)))).filter(|body| !body.is_empty());
+            let request = match request.rsplit_once(" (") {
+                Some((request, remark)) => format!("{} ({remark}", self.in_request(request)),
+                None => self.in_request(&request),
+            };
+            failure.add_example(FailureExample { request, status, reason, body, sent: String::new() });
+        }
+    }
+
+    pub fn in_transcript(&self, transcript: &mut [TranscriptEntry]) {
+        let mut redactor = Redactor::default();
+        for value in transcript.iter_mut().flat_map(|entry| &mut entry.captures).flat_map(|it| &mut it.value) {
+            *value = redactor.data(value);
+        }
+        for entry in transcript {
+            let headers = entry.request_headers.iter().map(String::as_str);
+            let sent = values_of(&entry.request, headers, entry.request_body.as_deref().unwrap_or_default());
+            let own = self.with_values([sent, redactor.masked.clone()].concat());
+            let (method, target) = entry.request.split_once(' ').unwrap_or_default();
+            entry.request = format!("{method} {}", self.in_request(target));
+            for header in entry.request_headers.iter_mut().chain(&mut entry.response_headers) {
+                *header = self.in_header(header);
+            }
+            for body in entry.request_body.iter_mut().chain(&mut entry.response_body) {
+                *body = own.in_output(body);
+            }
+        }
+    }
+
+    /// These secrets and some more, without the names of fields: an error that names a field is of no use without them.
+    fn with_values(&self, more: Vec<String>) -> Self {
+        let all = self.values.iter().map(|value| String::from_utf8_lossy(value).into_owned()).chain(more);
+        let without_names = |value: String| {
+            let value = replaced(r#"[{,]?\s*"[\w.-]{1,40}"\s*:\s*"?|"\s*[,}]"#, &value, "{{name}}");
+            replaced(r"(^|&|; )[A-Za-z_][\w.\[\]-]{0,23}=([^=])", &value, "{{name}}$2").into_bytes()
+        };
+        Self { values: all.map(without_names).collect(), ..self.clone() }
+    }
+
+    fn in_header(&self, header: &str) -> String {
+        let (name, value) = header.split_once(": ").unwrap_or((header, ""));
+        let cookie = |pair: &str| pair.split_once('=').map_or(MASK.to_owned(), |(name, _)| format!("{name}={MASK}"));
+        match name.to_lowercase().as_str() {
+            _ if is_plain(name) => self.in_message(header),
+            "location" => format!("{name}: {}", self.in_request(value)),
+            "cookie" => format!("{name}: {}", Vec::from_iter(value.split(';').map(cookie)).join(";")),
+            "set-cookie" => format!("{name}: {}", cookie(value)),
+            _ => Redactor::default().header(header),
+        }
+    }
+}
+
+fn is_plain(header_name: &str) -> bool {
+    PLAIN_HEADERS.split_whitespace().any(|plain| plain.eq_ignore_ascii_case(header_name))
+}
+
+/// The values of a request that may be secret.
+fn values_of<'a>(line: &str, headers: impl Iterator<Item = &'a str>, body: &str) -> Vec<String> {
+    let mut redactor = Redactor::default();
+    redactor.url(line.split(' ').nth(1).unwrap_or_default());
+    headers.filter(|it| !is_plain(it.split(':').next().unwrap_or_default())).for_each(|it| drop(redactor.header(it)));
+    redactor.data(body);
+    redactor.masked
+}
+
+fn replaced(pattern: &str, text: &str, with: &str) -> String {
+    let Ok(regex) = Regex::new(&format!("(?-u){pattern}")) else { return text.to_owned() };
+    String::from_utf8_lossy(&regex.replace_all(text.as_bytes(), with.as_bytes())).into_owned()
+}
+
+/// A body on one line. Of HTML, only the text stays.
+fn plain_text(body: &str) -> String {
+    let markup = r"(?is)<script.*?(</script>|$)|<style.*?(</style>|$)|<[^>]*(>|$)";
+    let text = if body.trim_start().starts_with('<') { replaced(markup, body, " ") } else { body.to_owned() };
+    Vec::from_iter(text.split_whitespace()).join(" ")
+}
+
+fn shortened(text: &str) -> String {
+    text.char_indices().nth(EXAMPLE_LENGTH).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::failure::FailureCause;
+
+    use super::*;
+
+    fn shown(sent: &str, body: &str) -> FailureExample {
+        let example = FailureExample { body: Some(body.into()), sent: sent.into(), ..FailureExample::default() };
+        let (class, cause, examples) = (String::new(), FailureCause::Status, vec![example]);
+        let mut failure = Failure { class, cause, status: None, count: 1, example: String::new(), examples };
+        Secrets::default().in_failure(&mut failure);
+        failure.examples.remove(0)
+    }
+
+    #[test]
+    fn an_example_names_the_field_and_the_fault_but_no_value_that_was_sent() {
+        let sent = "POST /a?key=mellon HTTP/1.1\r\nCookie: id=oakenshield\r\n\r\n{\"password\": \"swordfish\"}";
+        let example =
+            shown(sent, r#"{"detail":[{"loc":["password"],"msg":"swordfish, mellon, oakenshield: too weak"}]}"#);
+        let masked = r#"{"detail":[{"loc":["password"],"msg":"*****, *****, *****: too weak"}]}"#;
+        assert_eq!((example.body.as_deref(), &*example.sent), (Some(masked), ""));
+    }
+
+    #[test]
+    fn of_a_page_only_the_text_stays() {
+        let page = "<html><style>p { x: y }</style>\n<h1>Server Error</h1><input value=\"abc\"><script>var a";
+        assert_eq!(shown("GET / HTTP/1.1\r\n\r\n", page).body.as_deref(), Some("Server Error"));
+    }
+}
