@@ -50,6 +50,32 @@ pub struct StackFrame {
     /// A file's name without its folder, `kernel`, `jit` or `unknown`.
     pub module: String,
     pub layer: CodeLayer,
+    /// Present if the function is one of a language runtime, and not native code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourcePlace>,
+}
+
+/// Where a function is defined.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SourcePlace {
+    pub runtime: Runtime,
+    /// A short path, such as `shop/views.py`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// The function's first line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Runtime {
+    Python,
+    Php,
+    Node,
+    Jvm,
+    Go,
 }
 
 impl StackFrame {
@@ -69,9 +95,9 @@ impl StackFrame {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum CodeLayer {
-    /// The program itself, and code that it compiled at run time.
+    /// The user's own code: the program itself, and what it compiled or interprets.
     Application,
-    /// A shared library, or a language's standard library within the program.
+    /// A shared library, a framework or another dependency, or a language's standard library.
     Library,
     Kernel,
 }

@@ -57,11 +57,16 @@ impl Secrets {
     /// These secrets and some more, without the names of fields: an error that names a field is of no use without them.
     fn with_values(&self, more: Vec<String>) -> Self {
         let all = self.values.iter().map(|value| String::from_utf8_lossy(value).into_owned()).chain(more);
-        let without_names = |value: String| {
-            let value = replaced(r#"[{,]?\s*"[\w.-]{1,40}"\s*:\s*"?|"\s*[,}]"#, &value, "{{name}}");
-            replaced(r"(^|&|; )[A-Za-z_][\w.\[\]-]{0,23}=([^=])", &value, "{{name}}$2").into_bytes()
-        };
-        Self { values: all.map(without_names).collect(), ..self.clone() }
+        let names = r#"[{,]?\s*"[\w.-]{1,40}"\s*:\s*"?|"\s*[,}]|(\d)\}+$"#;
+        let mut redactor = Redactor::default();
+        for value in all {
+            let fields = replaced(r"(^|&|; )[A-Za-z_][\w.\[\]-]{0,23}=([^=])", &value, "\0$2");
+            match replaced(names, &fields, "$1\0") {
+                fields if fields.contains('\0') => fields.split('\0').for_each(|field| drop(redactor.data(field))),
+                _ => redactor.masked.push(value),
+            }
+        }
+        Self { values: redactor.masked.into_iter().map(String::into_bytes).collect(), ..self.clone() }
     }
 
     fn in_header(&self, header: &str) -> String {

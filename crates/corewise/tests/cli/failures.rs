@@ -29,9 +29,10 @@ fn a_class_that_always_fails_leads_the_result_and_keeps_its_row() {
     dir.write("shop.toml", format!("format_version = 1\n{values}\n[[request]]\nclass = 'home'\npath = '/'\n{pay}"));
     let ran = dir.json(&format!("load {} --workload shop.toml {TWENTY_REQUESTS} --out run", server.url())).exits(1);
     let count = ran.get("classes.pay.requests.failed");
-    let failure =
-        json!({"class": "pay", "cause": "status", "status": 503, "count": count, "example": "POST /pay/{value}"});
-    ran.has("failures", json!([failure]));
+    assert_eq!(ran.get("failures").as_array().unwrap().len(), 1);
+    ran.has("failures.0.class", "pay").has("failures.0.cause", "status").has("failures.0.status", 503);
+    ran.has("failures.0.count", count.clone()).has("failures.0.example", "POST /pay/{value}");
+    ran.has("failures.0.examples.0.request", "POST /pay/{value}").has("failures.0.examples.0.status", 503);
 
     let text = dir.run("report run").out;
     let first_fact = text.lines().find(|line| line.starts_with("  Errors") || line.starts_with("  SLO")).unwrap();

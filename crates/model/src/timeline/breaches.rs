@@ -9,7 +9,7 @@ use crate::load_profile::LoadProfile;
 use crate::slo::{Clause, SloCondition, Statistic};
 use crate::tally::Tally;
 
-/// A stretch is over once its excess has not grown for this many seconds.
+/// A stretch is over once its excess has not grown for this many seconds, and these were clearly better.
 const QUIET_SECONDS: f64 = 5.0;
 /// The excess is beyond chance at this many standard deviations.
 const CLEAR: f64 = 3.0;
@@ -20,7 +20,7 @@ const CLEAR: f64 = 3.0;
 pub struct Breach {
     pub clause: String,
     pub start: f64,
-    /// Null if it was still broken at the end.
+    /// Null unless it had clearly recovered by the end.
     pub end: Option<f64>,
     /// The level of a staged load in the first second.
     pub level: Option<f64>,
@@ -36,19 +36,28 @@ struct Stretch {
     variance: f64,
     /// The highest excess so far, the end of the second that reached it, and whether it was beyond chance.
     peak: (f64, f64, bool),
+    /// The misses and the requests up to that peak, and after it.
+    before: [f64; 2],
+    after: [f64; 2],
+}
+
+impl Stretch {
+    /// Whether the requests after the peak had too few misses to be like those before it. Rare misses pause by chance.
+    fn has_recovered(&self) -> bool {
+        let expected = self.after[1] * self.before[0] / self.before[1];
+        self.excess <= 0.0 || expected - self.after[0] > CLEAR * expected.sqrt()
+    }
 }
 
 pub struct BreachFinder {
     pub clause: Clause,
     open: Option<Stretch>,
-    /// The end of the last second that had a request.
-    seen_until: f64,
-    found: Vec<(f64, f64)>,
+    found: Vec<(f64, Option<f64>)>,
 }
 
 impl BreachFinder {
     pub fn new(clause: Clause) -> Self {
-        Self { clause, open: None, seen_until: 0.0, found: Vec::new() }
+        Self { clause, open: None, found: Vec::new() }
     }
 
     /// Takes the clause's requests of the next second.
@@ -63,28 +72,28 @@ impl BreachFinder {
             }
         };
         let expected = allowed * tally.scheduled() as f64;
-        self.seen_until = second + 1.0;
         let it = self.open.get_or_insert(Stretch { start: second, ..Stretch::default() });
         (it.excess, it.variance) = (it.excess + count - expected, it.variance + expected);
+        it.after = [it.after[0] + count, it.after[1] + tally.scheduled() as f64];
         if it.excess > it.peak.0 {
+            (it.before, it.after) = ([0, 1].map(|index| it.before[index] + it.after[index]), [0.0; 2]);
             // One stray miss is never a breach, unless none is allowed.
             let is_clear = it.excess > CLEAR * it.variance.sqrt() + f64::from(allowed > 0.0);
             it.peak = (it.excess, second + 1.0, it.peak.2 || is_clear);
         }
-        if it.excess <= 0.0 || second + 1.0 >= it.peak.1 + QUIET_SECONDS {
+        if it.excess <= 0.0 || second + 1.0 >= it.peak.1 + QUIET_SECONDS && (!it.peak.2 || it.has_recovered()) {
             self.close();
         }
     }
 
     fn close(&mut self) {
         let clear = self.open.take().filter(|it| it.peak.2);
-        self.found.extend(clear.map(|it| (it.start, it.peak.1)));
+        self.found.extend(clear.map(|it| (it.start, it.has_recovered().then_some(it.peak.1))));
     }
 
     pub fn finish(mut self, profile: Option<&LoadProfile>) -> Vec<Breach> {
         self.close();
-        let breach = |&(start, end): &(f64, f64)| {
-            let end = Some(end).filter(|&end| end < self.seen_until);
+        let breach = |&(start, end): &(f64, Option<f64>)| {
             let recovery = profile.zip(end).and_then(|(it, end)| Some(end - it.end_of_peak(start, end)?));
             let level = profile.map(|profile| profile.level_at(start + 0.5));
             Breach { clause: self.clause.to_string(), start, end, level, recovery }
@@ -123,5 +132,11 @@ mod tests {
     #[test]
     fn a_small_excess_that_lasts_is_a_breach() {
         assert_eq!(breaches(&[4; 20]), [(0.0, None)]);
+    }
+
+    #[test]
+    fn a_lull_that_chance_explains_is_no_recovery() {
+        assert_eq!(breaches(&[[4; 20].as_slice(), &[0]].concat()), [(0.0, None)]);
+        assert_eq!(breaches(&[[4; 20].as_slice(), &[0; 3]].concat()), [(0.0, Some(20.0))]);
     }
 }

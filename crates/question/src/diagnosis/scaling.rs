@@ -220,7 +220,8 @@ mod tests {
             (None, "libc.so.6", CodeLayer::Library, "part is the library libc.so.6 (without symbols),"),
             (None, "kernel", CodeLayer::Kernel, "part is kernel code without symbols,"),
         ] {
-            let frame = StackFrame { function: name.map(str::to_owned), module: module.to_owned(), layer };
+            let frame =
+                StackFrame { function: name.map(str::to_owned), module: module.to_owned(), layer, source: None };
             let sentence = describe_costliest(&FunctionCost {
                 name: frame.name(),
                 module: frame.module,

@@ -83,11 +83,13 @@ impl Driver<'_> {
     /// The probes that begin a replicate, which is to be measured for so many seconds.
     pub fn start(&self, group: &[Deployment], seconds: f64) -> Vec<TrialSpec> {
         let (replicate, restart) = (Some(Span::from_secs(seconds)), self.focus != Focus::Capacity);
+        let has_served = |own: &[&Trial]| {
+            own.iter().any(|trial| is_evidence(trial)) && own.last().is_some_and(|last| !is_breakdown(last))
+        };
         let probe = |deployment| TrialSpec {
             replicate,
             restart,
-            is_repeat: restart
-                && trials_of(&self.history, deployment).last().is_some_and(|it| is_evidence(it) && !is_breakdown(it)),
+            is_repeat: has_served(&trials_of(&self.history, deployment)),
             ..self.spec(deployment, TrialPurpose::Probe, Load::OneOfEach, probe::WINDOW)
         };
         group.iter().map(probe).collect()

@@ -109,6 +109,7 @@ impl Machine {
         let mut frames = Vec::new();
         let mut place = |name: &str| {
             frames.push(StackFrame {
+                source: None,
                 function: Some(name.to_owned()),
                 module: "app".to_owned(),
                 layer: CodeLayer::Application,

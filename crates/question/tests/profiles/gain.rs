@@ -18,7 +18,12 @@ fn trial(requests: u64, paths: &[(&str, u64)]) -> Measurement {
             Some((_, name)) => (CodeLayer::Library, "libc", name),
             None => (CodeLayer::Application, "server", name),
         };
-        frames.push(StackFrame { function: (name != "?").then(|| name.to_owned()), module: module.to_owned(), layer });
+        frames.push(StackFrame {
+            function: (name != "?").then(|| name.to_owned()),
+            module: module.to_owned(),
+            layer,
+            source: None,
+        });
         frames.len() as u32 - 1
     };
     let chains =

@@ -151,7 +151,7 @@ fn breaches(result: &LoadResult) -> Vec<(&'static str, String)> {
         let level = level.map(|(level, (_, unit))| format!(", at about {}", with_unit(&approximate(level), unit)));
         let mut text = format!("{} first broke {} in{}", first.clause, seconds(first.start), level.unwrap_or_default());
         text += &match (first.end, first.recovery) {
-            (None, _) => ", and did not recover".to_owned(),
+            (None, _) => ", and had not clearly recovered by the end".to_owned(),
             (Some(end), None) => format!(", for {}", seconds(end - first.start)),
             (Some(end), Some(recovery)) => {
                 format!(", for {}. It recovered {} after the peak", seconds(end - first.start), seconds(recovery))

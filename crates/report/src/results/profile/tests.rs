@@ -14,6 +14,7 @@ fn trial(completed: u64, paths: &[(&str, u64)]) -> Measurement {
     let mut frames = Vec::new();
     let mut place = |name: &str| {
         frames.push(StackFrame {
+            source: None,
             function: Some(name.to_owned()),
             module: "app".to_owned(),
             layer: CodeLayer::Application,

@@ -92,8 +92,12 @@ impl NamedChains {
     /// Keeps the `max` commonest chains complete. The rest keep only their innermost function and its caller in the
     /// application, so that no function's own share changes.
     fn shorten_beyond(&mut self, max: usize) {
-        let rare =
-            self.number(StackFrame { function: None, module: "rare paths".to_owned(), layer: CodeLayer::Library });
+        let rare = self.number(StackFrame {
+            function: None,
+            module: "rare paths".to_owned(),
+            layer: CodeLayer::Library,
+            source: None,
+        });
         for (rank, ((tier, mut chain), samples)) in self.commonest_first().into_iter().enumerate() {
             if let Some((&innermost, outer)) = chain.split_last().filter(|_| rank >= max) {
                 let calls =
@@ -126,8 +130,9 @@ mod tests {
     #[test]
     fn rare_chains_keep_their_samples_their_function_and_its_caller() {
         let mut named = NamedChains::default();
-        let mut frame =
-            |name: String, layer| named.number(StackFrame { function: Some(name), module: "app".into(), layer });
+        let mut frame = |name: String, layer| {
+            named.number(StackFrame { function: Some(name), module: "app".into(), layer, source: None })
+        };
         let (caller, write) = (frame("send".into(), CodeLayer::Application), frame("write".into(), CodeLayer::Library));
         let copy = frame("copy".into(), CodeLayer::Kernel);
         let roots: Vec<_> = (0..100).map(|root| frame(format!("root{root}"), CodeLayer::Application)).collect();

@@ -34,7 +34,8 @@ impl Symbolizer {
         }
         let compiled: HashMap<_, _> =
             compiled.iter().map(|(&pid, addresses)| (pid, perf_map::names(pid, addresses))).collect();
-        let frame = |function, module: &str, layer| StackFrame { function, module: module.to_owned(), layer };
+        let frame =
+            |function, module: &str, layer| StackFrame { function, module: module.to_owned(), layer, source: None };
         let mut name = |place| match place {
             CodeAddress::Kernel(address) => {
                 let table = self.kernel.get_or_insert_with(Table::of_kernel);
