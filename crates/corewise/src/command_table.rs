@@ -18,7 +18,7 @@ macro_rules! with_commands {
                 Cost(cost) = "cost",
                 Replay(replay) = "replay",
             ]
-            have_a_result: [Trace(trace), Host(host), Adapt(adapt), Report(report)]
+            have_a_result: [Workload(workload), Trace(trace), Host(host), Adapt(adapt), Report(report)]
             // After the module comes what else its `run` takes.
             have_no_result: [Init(init), Serve(serve), Site(site), Generate(generate, command())]
         }

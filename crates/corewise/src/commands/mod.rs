@@ -22,3 +22,4 @@ pub mod survey;
 pub mod trace;
 pub mod tune;
 mod vary;
+pub mod workload;

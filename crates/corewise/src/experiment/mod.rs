@@ -4,6 +4,7 @@
 mod connections;
 pub mod digests;
 pub mod hosts;
+mod imported;
 pub mod placement;
 pub mod recording;
 mod setup;

@@ -80,7 +80,6 @@ pub fn files(traffic: &TrafficKeys) -> Result<Vec<String>, BadInput> {
     let flags = [
         ("--since", traffic.since.is_some()),
         ("--until", traffic.until.is_some()),
-        ("--methods", !traffic.methods.is_empty()),
         ("--log-format", traffic.log_format.is_some()),
     ];
     let given_flag = flags.iter().find(|(_, is_given)| *is_given);
@@ -140,9 +139,14 @@ fn sent_methods(study: &Study, target: &Target, to_stand_in: bool) -> Result<Met
             || candidate.spec_of(CandidateKind::Stack).is_some_and(Stack::is_shipped)
     };
     let is_harmless = to_stand_in && target.is_shipped_stack() && study.target.candidates().all(is_shipped);
-    match &study.traffic.methods[..] {
-        [] => Ok(if is_harmless { Methods::All } else { Methods::Safe }),
-        names if names.iter().any(|name| name.trim().eq_ignore_ascii_case("all")) => Ok(Methods::All),
-        names => names.iter().map(|name| name.parse()).collect::<Result<_, _>>().map(Methods::Only),
+    Ok(named_methods(&study.traffic.methods)?.unwrap_or(if is_harmless { Methods::All } else { Methods::Safe }))
+}
+
+/// What `--methods` allows. `None` if it is not given.
+pub fn named_methods(names: &[String]) -> Result<Option<Methods>, BadInput> {
+    match names {
+        [] => Ok(None),
+        _ if names.iter().any(|name| name.trim().eq_ignore_ascii_case("all")) => Ok(Some(Methods::All)),
+        _ => names.iter().map(|name| name.parse()).collect::<Result<_, _>>().map(Methods::Only).map(Some),
     }
 }

@@ -19,7 +19,7 @@ use url::{Position, Url};
 
 use super::digests::ContentHash;
 use super::recording::{self, Recordings};
-use super::workload_copy;
+use super::{imported, workload_copy};
 use crate::secrets::redact::Redactor;
 use crate::secrets::variables::{self, expand};
 use crate::study::target::Target;
@@ -65,6 +65,7 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
     };
     let headers = headers(traffic, target).map_err(|cause| cause.within("--header"))?;
     let recorded = recording::files(traffic)?;
+    let mut takes_methods = !recorded.is_empty();
     let mut loaded = match (name, of_stack) {
         _ if !recorded.is_empty() => {
             let to_stand_in = keys.stand_in(matches!(target, Target::Stack(_)))?;
@@ -80,10 +81,17 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
         }
         ("static" | "support", _) => generated(name.parse()?, target, &mut keys)?,
         _ if name.contains(['/', '.']) || std::fs::exists(name).unwrap_or(true) => {
-            from_file(name, &file::read(name.as_ref())?, &mut keys)?
+            let bytes = file::read(name.as_ref())?;
+            let converted = imported::as_toml(name, &bytes, &traffic.methods)?;
+            takes_methods = converted.is_some();
+            from_file(name, converted.as_ref().map_or(&bytes, String::as_bytes), &mut keys)?
         }
         _ => return Err(unknown("workload", name, BUILTIN_WORKLOADS).into()),
     };
+    if !traffic.methods.is_empty() && !takes_methods {
+        let message = "--methods goes with a recording, curl commands, OpenAPI or Postman as the --workload";
+        return Err(BadInput(message.to_owned()).into());
+    }
     loaded.refuse_other_paths(traffic, target)?;
     loaded.refuse_placeholders_in(&traffic.header)?;
     loaded.add_method_and_body(traffic)?;

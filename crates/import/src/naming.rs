@@ -1,0 +1,63 @@
+//! Makes names for classes, captures and environment variables.
+
+use std::collections::BTreeMap;
+
+const MAX_NAME_LENGTH: usize = 48;
+
+/// Classes that have a meaning of their own in results and SLOs.
+const RESERVED_CLASSES: [&str; 7] = ["all", "page", "embedded", "download", "first_byte", "first_event", "event_gap"];
+
+/// The words of `listItems`, `X-API-Key` or `Read Items`, in lower case.
+pub fn words(name: &str) -> Vec<String> {
+    let (mut spaced, mut previous) = (String::new(), ' ');
+    for c in name.chars().take(256) {
+        if c.is_ascii_uppercase() && previous.is_ascii_lowercase() {
+            spaced.push(' ');
+        }
+        spaced.push(if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { ' ' });
+        previous = c;
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+pub fn snake_case(name: &str) -> String {
+    let mut joined = words(name).join("_");
+    joined.truncate(MAX_NAME_LENGTH);
+    joined.trim_end_matches('_').to_owned()
+}
+
+/// A class from a request's title, or else from its method and those parts of its path that are not ids.
+pub fn class(title: &str, method: &str, path: &str) -> String {
+    let mut name = snake_case(title);
+    if name.is_empty() {
+        let is_word = |part: &&str| !part.is_empty() && part.len() < 24 && !part.contains(|c: char| c.is_ascii_digit());
+        let parts: Vec<_> = path.split('?').next().unwrap_or_default().split('/').filter(is_word).collect();
+        let verb = if method == "GET" { "" } else { method };
+        name = snake_case(&format!("{verb} {}", parts[parts.len().saturating_sub(3)..].join(" ")));
+    }
+    match name.as_str() {
+        "" => "home".to_owned(),
+        name if RESERVED_CLASSES.contains(&name) || !name.starts_with(char::is_alphabetic) => format!("request_{name}"),
+        _ => name,
+    }
+}
+
+#[derive(Default)]
+pub struct UniqueNames {
+    /// Each name that is taken, with the last number that was put after it.
+    taken: BTreeMap<String, usize>,
+}
+
+impl UniqueNames {
+    /// `wanted`, with a number after it if it is taken.
+    pub fn claim(&mut self, wanted: &str) -> String {
+        let mut name = wanted.to_owned();
+        while self.taken.contains_key(&name) {
+            let number = self.taken.entry(wanted.to_owned()).or_default();
+            *number += 1;
+            name = format!("{wanted}_{number}");
+        }
+        self.taken.insert(name.clone(), 1);
+        name
+    }
+}
