@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use corewise_model::failure::FailureExample;
+use corewise_model::failure::{FailureExample, SETUP_REMARK};
 use corewise_model::transcript::TranscriptEntry;
 use corewise_workload::request::{is_success, split_request};
 use corewise_workload::response::{EXCERPT_BYTES, KeptResponse, excerpt};
@@ -92,7 +92,7 @@ impl<S: Source> SeenExchange<'_, S> {
             location.filter(|_| matches!(self.status, Some(300..400))).map(|to| format!("redirects to {to}"));
         let request = self.source.describe(self.request);
         FailureExample {
-            request: if self.request.is_setup { format!("{request} (set-up)") } else { request },
+            request: if self.request.is_setup { request + SETUP_REMARK } else { request },
             status: self.status,
             reason: [entry.reason(), redirect].into_iter().flatten().reduce(|check, to| format!("{check} and {to}")),
             body: entry.response_body,

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::readable_number;
 
+/// What follows the method and path in an example, if the request is one of a set-up.
+pub const SETUP_REMARK: &str = " (set-up)";
+
 /// Why a request failed or was not sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

@@ -47,14 +47,17 @@ impl KeptResponse {
         self.headers().filter(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
     }
 
-    /// Undoes the body's `Content-Encoding`, as far as the body goes. Returns false if that gives nothing.
+    /// Undoes the body's `Content-Encoding`, as far as it can. Returns false if the body is corrupt or incomplete.
     pub fn decompress(&mut self) -> bool {
         if std::mem::replace(&mut self.is_decompressed, true) || self.body.is_empty() {
             return true;
         }
         let codings = self.header("content-encoding").flat_map(|value| value.split(|&byte| byte == b','));
         let codings: Vec<_> = codings.map(|name| name.trim_ascii().to_ascii_lowercase()).collect();
+        let mut is_partial = false;
         for coding in codings.iter().rev() {
+            // Of a large body only the start was kept, so its decoder must come to an early end.
+            is_partial |= self.body.len() == MAX_BODY_BYTES;
             let (packed, mut plain) = (&self.body[..], Vec::new());
             let reader: Box<dyn Read> = match &coding[..] {
                 b"gzip" | b"x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
@@ -66,7 +69,7 @@ impl KeptResponse {
             };
             let has_failed = reader.take(MAX_BODY_BYTES as u64).read_to_end(&mut plain).is_err();
             self.body = plain;
-            if has_failed && self.body.is_empty() {
+            if has_failed && (!is_partial || self.body.is_empty()) {
                 return false;
             }
         }

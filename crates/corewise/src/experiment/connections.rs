@@ -2,12 +2,13 @@
 
 use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use corewise_lab::Cluster;
 use corewise_load::{GeneratorOptions, Tls, Trust};
 use corewise_model::refuse;
-use corewise_model::results::CommandError;
+use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::{BadInput, nearest_spelling};
 use corewise_stack::Stack;
 use url::{Host, Url};
@@ -48,8 +49,7 @@ pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<V
     let resolve = |url: &Url| resolve(url, &hosts.generators[0]);
     let replica = |text: &String| resolve(&redirected(url, text).map_err(|cause| cause.within("--connect-to"))?);
     let replicas = match target.connect_to.is_empty() {
-        // The server is on this host, and no process listens on port 0.
-        true if target.unix_socket.is_some() => vec![vec![(Ipv4Addr::LOCALHOST, 0).into()]],
+        true if let Some(path) = &target.unix_socket => vec![vec![unix_address(path)?]],
         true => vec![resolve(url)?],
         false => target.connect_to.iter().map(replica).collect::<Result<_, _>>()?,
     };
@@ -58,6 +58,16 @@ pub fn replicas(hosts: &Cluster, target: &TargetKeys, url: &Url) -> Result<Vec<V
         return Err(BadInput(format!("--dispatch goes with several addresses: {several}")).into());
     }
     Ok(replicas)
+}
+
+/// The address that stands for a Unix socket: the server is on this host, and no process listens on port 0.
+fn unix_address(path: &Path) -> Result<SocketAddr, CommandError> {
+    let cause = match path.metadata() {
+        Ok(file) if file.file_type().is_socket() => return Ok((Ipv4Addr::LOCALHOST, 0).into()),
+        Ok(_) => "it is another kind of file".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    Err(ErrorCode::Unreachable.with_message(format!("cannot find the socket {}: {cause}", path.display())))
 }
 
 /// The name that the server's certificate must have, if it uses TLS.

@@ -56,7 +56,7 @@ fn respond(mut client: TcpStream, latest: &Mutex<Latest>) -> io::Result<()> {
 fn exposition(latest: &Latest) -> String {
     // Each sample has its quantile, if any, and its value.
     type Samples = fn(&TimelinePoint) -> Vec<(&'static str, Option<f64>)>;
-    let gauges: [(&str, &str, Samples); 5] = [
+    let metrics: [(&str, &str, Samples); 5] = [
         ("offered_requests_per_second", "Requests that were sent", |it| vec![("", Some(it.offered))]),
         ("achieved_requests_per_second", "Ok responses that arrived", |it| vec![("", Some(it.achieved))]),
         ("errors_per_second", "Requests that failed or timed out", |it| vec![("", Some(it.errors))]),
@@ -67,8 +67,11 @@ fn exposition(latest: &Latest) -> String {
         }),
     ];
     let mut text = String::new();
-    for (name, help, samples) in gauges {
-        text += &format!("# HELP corewise_{name} {help}, in the last second or trial.\n# TYPE corewise_{name} gauge\n");
+    for (name, help, samples) in metrics {
+        // Only a summary may have the label `quantile`.
+        let kind = if name == "latency_seconds" { "summary" } else { "gauge" };
+        text +=
+            &format!("# HELP corewise_{name} {help}, in the last second or trial.\n# TYPE corewise_{name} {kind}\n");
         for (deployment, point) in latest {
             let deployment = deployment.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
             for (quantile, value) in samples(point) {

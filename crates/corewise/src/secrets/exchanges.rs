@@ -1,6 +1,6 @@
 //! Masks what is kept of single exchanges: the examples of failures, and the transcript of a probe.
 
-use corewise_model::failure::{Failure, FailureExample};
+use corewise_model::failure::{Failure, FailureExample, SETUP_REMARK};
 use corewise_model::transcript::TranscriptEntry;
 use regex::bytes::Regex;
 
@@ -16,7 +16,11 @@ const REDIRECT: &str = "redirects to ";
 
 impl Secrets {
     pub fn in_failure(&self, failure: &mut Failure) {
-        failure.example = self.in_request(&failure.example);
+        let masked = |request: &str| match request.strip_suffix(SETUP_REMARK) {
+            Some(request) => self.in_request(request) + SETUP_REMARK,
+            None => self.in_request(request),
+        };
+        failure.example = masked(&failure.example);
         for FailureExample { request, status, reason, body, sent } in std::mem::take(&mut failure.examples) {
             let (head, sent_body) = sent.split_once("\r\n\r\n").unwrap_or((&sent, ""));
             let mut lines = head.lines();
@@ -26,10 +30,7 @@ impl Secrets {
                 None => reason,
             });
             let body = body.map(|body| shortened(&own.in_output(&plain_text(&body)))).filter(|body| !body.is_empty());
-            let request = match request.rsplit_once(" (") {
-                Some((request, remark)) => format!("{} ({remark}", self.in_request(request)),
-                None => self.in_request(&request),
-            };
+            let request = masked(&request);
             failure.add_example(FailureExample { request, status, reason, body, sent: String::new() });
         }
     }
