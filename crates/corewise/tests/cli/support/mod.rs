@@ -1,6 +1,7 @@
 //! Runs the binary in a folder of its own, when its turn on the machine has come.
 
 mod finished;
+pub mod messages;
 
 use std::fs::File;
 use std::net::TcpListener;
