@@ -8,7 +8,7 @@ import django
 from django.core.management import call_command
 from django.db import connection
 
-# journey.toml knows these numbers, and some of the words.
+# journey.toml knows these numbers, the password, and some of the words.
 CUSTOMERS = range(1, 501)
 PRODUCTS = range(1, 1001)
 MATERIALS = "oak steel linen copper wool glass bamboo leather".split()
@@ -29,27 +29,13 @@ def date() -> datetime:
 
 
 def seed_customers() -> None:
-    """Customer N is logged in with the cookie sessionid=shop-session-N."""
-    from django.contrib import auth
     from django.contrib.auth.hashers import make_password
     from django.contrib.auth.models import User
-    from django.contrib.sessions.backends.db import SessionStore
-    from django.contrib.sessions.models import Session
 
     password = make_password("password", salt="corewiseexamplesaltvalue")
-    users = User.objects.bulk_create(
+    User.objects.bulk_create(
         User(username=f"customer{n}", password=password, date_joined=date())
         for n in CUSTOMERS)
-    Session.objects.bulk_create(Session(
-        session_key=f"shop-session-{user.id}",
-        expire_date=datetime(2100, 1, 1, tzinfo=timezone.utc),
-        session_data=SessionStore().encode({
-            auth.SESSION_KEY: str(user.id),
-            auth.BACKEND_SESSION_KEY:
-                "django.contrib.auth.backends.ModelBackend",
-            auth.HASH_SESSION_KEY: user.get_session_auth_hash(),
-        }),
-    ) for user in users)
 
 
 def seed_shop() -> None:

@@ -3,8 +3,11 @@
 import os
 from pathlib import Path
 
-# The key and the seeded sessions are public, so keep real data out of here.
+# The key and the passwords are public, so keep real data out of here.
 SECRET_KEY = "corewise-example"
+# Logins are not measured, and with the default hasher each would take a core
+# for a tenth of a second or more. Never use this one for real passwords.
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 ALLOWED_HOSTS = ["*"]
 ROOT_URLCONF = "views"
 LOGIN_URL = "/login"

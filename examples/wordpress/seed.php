@@ -1,17 +1,16 @@
 <?php
 
-// Installs WordPress with the same users, posts and comments each time, and prints sessions.csv.
+// Installs WordPress with the same users, posts and comments each time.
 
 declare(strict_types=1);
 
-// journey.toml knows the number of posts, and some of the words.
-const USERS = 20;
+// journey.toml knows the numbers of users and posts, the password, and some of the words.
+const USERS = 500;
 const POSTS = 200;
 const TOPICS = ['garden', 'travel', 'music', 'bread', 'winter', 'harbour', 'bicycle', 'library'];
 const WORDS = ['the', 'a', 'long', 'quiet', 'morning', 'road', 'we', 'found', 'made', 'with', 'after', 'old', 'new',
     'friends', 'light', 'small', 'town', 'again', 'and', 'every', 'year', 'near', 'river', 'house'];
 const FIRST_DAY = 1704067200;
-const SESSIONS_EXPIRE = 4102444800;
 
 /** WordPress draws from PHP's own generator too, so the seed has this one. */
 function draw(int $below): int
@@ -27,20 +26,10 @@ function sentence(int $words): string
 
 function seedUser(int $number): int
 {
-    global $wpdb;
     $name = "reader$number";
-    $id = wp_insert_user(
-        ['user_login' => $name, 'user_pass' => '', 'user_email' => "$name@example.com", 'role' => 'contributor']
+    return wp_insert_user(
+        ['user_login' => $name, 'user_pass' => 'password', 'user_email' => "$name@example.com", 'role' => 'contributor']
     );
-    // A cookie depends on the password's hash. This one is fixed, and no password has it.
-    $wpdb->update($wpdb->users, ['user_pass' => '$P$B' . str_repeat('x', 30)], ['ID' => $id]);
-    clean_user_cache($id);
-    WP_Session_Tokens::get_instance($id)->update('seeded', ['expiration' => SESSIONS_EXPIRE]);
-    $cookie = fn (string $scheme): string => urlencode(
-        wp_generate_auth_cookie($id, SESSIONS_EXPIRE, $scheme, 'seeded')
-    );
-    echo "$name,{$cookie('auth')},{$cookie('secure_auth')},{$cookie('logged_in')}\n";
-    return $id;
 }
 
 /** @param list<int> $users */
@@ -83,7 +72,6 @@ $wp_rewrite->set_permalink_structure('/%postname%/');
 delete_option('rewrite_rules');
 wp_installing(false);
 
-echo "name,auth,secure_auth,logged_in\n";
 $users = array_map(seedUser(...), range(1, USERS));
 foreach (range(1, POSTS) as $number) {
     seedPost($number, $users);

@@ -9,12 +9,11 @@ define('DB_PASSWORD', '');
 define('DB_CHARSET', 'utf8mb4');
 $table_prefix = 'wp_';
 
-// The address is whichever the client used, and the cookies' names do not depend on it.
+// The address is whichever the client used.
 define('WP_HOME', (empty($_SERVER['HTTPS']) ? 'http://' : 'https://') . ($_SERVER['HTTP_HOST'] ?? 'localhost'));
 define('WP_SITEURL', WP_HOME);
-define('COOKIEHASH', 'example');
 
-// The keys and the seeded sessions are public, so keep real data out of here.
+// The keys and the passwords are public, so keep real data out of here.
 foreach (['AUTH', 'SECURE_AUTH', 'LOGGED_IN', 'NONCE'] as $scheme) {
     define("{$scheme}_KEY", "corewise example $scheme key");
     define("{$scheme}_SALT", "corewise example $scheme salt");
