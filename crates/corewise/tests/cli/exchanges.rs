@@ -161,3 +161,14 @@ fn compressed_bodies_are_unpacked_for_checks_and_captures_only() {
         ran.within("requests.failed", 1.0..).has("requests.failed", ran.number("classes.read.requests.failed"));
     }
 }
+
+#[test]
+#[ignore = "needs gzip"]
+fn the_start_of_a_compressed_body_is_checked_even_if_its_end_is_not_kept() {
+    let dir = TestDir::shared();
+    Finished::from(dir.shell("{ echo start; head -c 5000000 /dev/urandom; } | gzip -1 >packed")).exits(0);
+    let packed = std::fs::read(dir.path("packed")).unwrap();
+    let server = KnownServer::start(move |_: &_| response(200, &["Content-Encoding: gzip"], &packed)).unwrap();
+    dir.write("a.toml", "[[request]]\npath = '/'\ncontains = 'start'");
+    dir.run(&format!("probe {} --workload a.toml", server.url())).exits(0);
+}

@@ -256,3 +256,14 @@ fn a_users_setup_can_use_what_the_shared_one_has_captured() {
     assert_eq!(Vec::from_iter(seen[1..4].iter().map(body)), [b"by 1"; 3]);
     assert_eq!(BTreeSet::from_iter(seen[4..].iter().map(token)), [2, 3, 4].map(Some).into());
 }
+
+#[test]
+fn each_server_of_a_comparison_gets_the_setup_once() {
+    let (dir, mut servers) = (TestDir::shared(), [(); 2].map(|()| token_server(|_, _| false)));
+    dir.write("a.toml", TOKEN);
+    let flags = "--workload a.toml --budget 2s --max-rate 200 --slo 'p50<5s'";
+    let ran = dir.run(&format!("compare {} {} {flags}", servers[0].url(), servers[1].url()));
+    for seen in servers.iter_mut().map(|server| server.stop().unwrap()) {
+        assert!(seen.len() > 4 && seen[1..].iter().all(|seen| token(seen) == Some(1)), "{ran:?}");
+    }
+}
