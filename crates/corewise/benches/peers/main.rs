@@ -7,6 +7,7 @@ mod agents;
 mod applications;
 mod generator;
 mod harness;
+mod journey;
 mod profiler;
 mod replay;
 mod scaling;
@@ -23,6 +24,7 @@ type Benchmark = fn(&Harness) -> BenchResult<()>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("speed", generator::speed),
     ("protocols", generator::protocols),
+    ("journey", journey::journey),
     ("schedule", generator::schedule),
     ("memory", generator::memory),
     ("users", generator::users),
