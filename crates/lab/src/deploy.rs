@@ -40,7 +40,7 @@ impl Cluster {
             Ok(listening) => listening,
             Err(failure) => return Ok(Err(failure)),
         };
-        let load_target = self.target_of(&setup, &listening);
+        let load_target = self.target_of(deployment, &setup, &listening);
         let started = setup.server.stack().is_some().then(|| {
             let mut all = StackMetadata::default();
             for (host, StartedStack { started, .. }) in listening {
@@ -132,7 +132,12 @@ impl Cluster {
         Ok(Ok(all))
     }
 
-    fn target_of(&self, setup: &DeploymentSetup, listening: &[(&ClusterHost, StartedStack)]) -> LoadTarget {
+    fn target_of(
+        &self,
+        deployment: &Deployment,
+        setup: &DeploymentSetup,
+        listening: &[(&ClusterHost, StartedStack)],
+    ) -> LoadTarget {
         let fronts = || listening.iter().filter(|(host, _)| host.tiers.is_empty()).map(|(_, listening)| listening);
         let (mut options, workload) = (setup.options.clone(), setup.workload.clone());
         let (replicas, authority, tls_name) = match setup.server.clone() {
@@ -146,7 +151,8 @@ impl Cluster {
                 (addresses.into_iter().map(|address| vec![address]).collect(), authority, tls_name)
             }
         };
-        LoadTarget { replicas, sources: Vec::new(), authority, tls_name, options, workload }
+        let external = setup.server.stack().is_none().then(|| deployment.clone());
+        LoadTarget { replicas, sources: Vec::new(), authority, tls_name, options, workload, external }
     }
 
     /// Sends the target to the generators that do not have it yet.

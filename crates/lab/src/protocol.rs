@@ -9,6 +9,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use corewise_load::{GeneratorOptions, LoopAssignment, Turn};
+use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
 use corewise_model::host_settings::AppliedSetting;
@@ -155,6 +156,8 @@ pub struct LoadTarget {
     pub tls_name: Option<String>,
     pub options: GeneratorOptions,
     pub workload: Workload,
+    /// The deployment, if corewise does not start its server. What its set-ups have given then lasts for the whole run.
+    pub external: Option<Deployment>,
 }
 
 /// What one host measured of its part of the server in a trial.

@@ -13,6 +13,7 @@
 //! Most of these types are stored in run folders or printed as JSON. A field may be added, with a default for records
 //! that lack it; no key may be renamed or removed.
 
+pub mod application_costs;
 mod backfill;
 pub mod controls;
 pub mod counters;

@@ -1,6 +1,6 @@
 //! A trial: one deployment under one workload at one load for one interval.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ pub enum TrialPurpose {
     Given,
     /// To see latency well under the capacity.
     Steady,
-    /// To profile the server or read its hardware counters.
+    /// To profile the server, read its hardware counters, or see what each request class costs.
     Inspect,
     /// To tell which deployments are worth more trials.
     Screen,
@@ -153,6 +153,9 @@ pub struct TrialSpec {
     /// Whether the figures of each second are reported as it runs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_timeline: bool,
+    /// Present if the trial is a step of the experiment that finds the CPU cost of each request class.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mix: Option<Mix>,
     /// Whether this probe sends every request or visit, and keeps each exchange.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_transcript: bool,
@@ -187,8 +190,19 @@ impl TrialSpec {
             profile: None,
             has_timeline: false,
             has_transcript: false,
+            mix: None,
         }
     }
+}
+
+/// The mix of request classes in a trial.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mix {
+    /// The workload's own, with each class's share of its requests. A short trial has more of a visit's first pages.
+    Whole(BTreeMap<String, Share>),
+    /// This class, with only the other requests that it needs.
+    Mostly(String),
 }
 
 /// A tool that is attached to the server. It slows the server, so a trial with one never sets a capacity.

@@ -2,6 +2,7 @@
 
 pub mod additive;
 mod histogram;
+pub mod least_squares;
 pub mod paired;
 
 pub use histogram::Histogram;

@@ -10,6 +10,7 @@ mod independent;
 mod interpolation;
 mod json_path;
 mod mix;
+mod narrowing;
 mod page;
 mod pick;
 mod prepared_step;

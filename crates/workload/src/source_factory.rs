@@ -10,7 +10,7 @@ use corewise_model::load::Load;
 use corewise_model::load_profile::LoadProfile;
 use corewise_model::recording::Fidelity;
 use corewise_model::text::BadInput;
-use corewise_model::trial::{TrialPurpose, TrialSpec};
+use corewise_model::trial::{Mix, TrialPurpose, TrialSpec};
 use rand_pcg::Pcg64Mcg;
 
 use crate::browsing::{Browsing, Navigator};
@@ -83,6 +83,10 @@ impl Workload {
         {
             sequences.use_first(ENTRIES);
         }
+        let narrowed = match &spec.mix {
+            Some(Mix::Mostly(class)) => self.narrowed_to(class),
+            _ => None,
+        };
         let (traffic, probe_count) = match &self.traffic {
             _ if is_setup => (PreparedTraffic::SharedSetup, 0),
             Traffic::Requests(_) if is_probe => {
@@ -95,15 +99,18 @@ impl Workload {
                 (PreparedTraffic::Requests(Picker::from_first(steps.len())), steps.len())
             }
             Traffic::Requests(requests) => {
-                (PreparedTraffic::Requests(requests.pick.picker(steps.len(), sequences)?), 0)
+                let pick =
+                    if let Some(Traffic::Requests(narrowed)) = &narrowed { &narrowed.pick } else { &requests.pick };
+                (PreparedTraffic::Requests(pick.picker(steps.len(), sequences)?), 0)
             }
             Traffic::Recorded(playlist) => (PreparedTraffic::Recorded { playlist, origin, segment: spec.segment }, 0),
             Traffic::Visits(visits) => {
                 let mut scripts = if is_probe { visits.browsing.probe(spec.has_transcript) } else { Vec::new() };
                 scripts.truncate(if spec.has_transcript { MAX_TRANSCRIBED } else { usize::MAX });
-                let navigator = match is_probe {
-                    true => Navigator::through(&scripts),
-                    false => Navigator::new(&visits.browsing, sequences)?,
+                let navigator = match &narrowed {
+                    _ if is_probe => Navigator::through(&scripts),
+                    Some(Traffic::Visits(narrowed)) => Navigator::new(&narrowed.browsing, sequences)?,
+                    _ => Navigator::new(&visits.browsing, sequences)?,
                 };
                 let page_class = classes.get(PAGE).copied().unwrap_or_default();
                 (PreparedTraffic::Visits { visits, navigator, page_class }, scripts.len())

@@ -58,8 +58,14 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
         [] => vec![Deployment::default()],
         counts => counts.iter().map(|&cores| Deployment { cores: Some(cores), ..Deployment::default() }).collect(),
     };
-    let question =
-        ExplainQuestion { search: runner.capacity_question(deployments.len()), deployments, passes, known: None };
+    let class_shares = runner.experiment.setup.workload.class_shares();
+    let question = ExplainQuestion {
+        search: runner.capacity_question(deployments.len()),
+        deployments,
+        passes,
+        class_shares,
+        known: None,
+    };
     let mut result = runner.run(&question, &question.deployments, *question.search.budget)?;
     if let Some(Err(error)) = result.run.as_ref().map(|run| write_folded(Path::new(run))) {
         result.error.get_or_insert(error);

@@ -114,6 +114,7 @@ fn question(search: CapacityQuestion, experiment: &Experiment) -> Result<SurveyQ
         preset: study.deployment.preset.map(|preset| preset.to_string()),
         sizes: core_counts(experiment, cores)?.map(|counts| counts.into_iter().map(Some).map(sized).collect()),
         passes: experiment.counter_passes()?,
+        class_shares: experiment.setup.workload.class_shares(),
         case: case(experiment, &deployment)?,
         deployment,
         host: match study.run.dry_run {

@@ -129,7 +129,7 @@ pub struct TargetKeys {
 #[group(skip)]
 #[serde(default)]
 pub struct TrafficKeys {
-    /// What to send: default, tcp, static, support, a file (TOML, a list of URLs or httperf sessions) or recorded traffic
+    /// What to send: default, tcp, static, support, a file (TOML, OpenAPI, Postman, curl commands, a list of URLs or httperf sessions) or recorded traffic
     #[arg(long, value_name = "NAME|FILE")]
     pub workload: Option<String>,
     /// The format of an access log, as an nginx log_format or Apache LogFormat string [default: detected]
@@ -141,7 +141,7 @@ pub struct TrafficKeys {
     /// Send only the requests that were recorded before this time
     #[arg(long, value_name = "TIME")]
     pub until: Option<String>,
-    /// The recorded methods to send, or all [default: GET,HEAD,OPTIONS; all to a stand-in site]
+    /// The methods to send of a recording or an imported file, or all [default: GET,HEAD,OPTIONS; all to a stand-in site]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<String>,

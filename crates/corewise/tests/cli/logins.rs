@@ -258,10 +258,10 @@ fn a_users_setup_can_use_what_the_shared_one_has_captured() {
 }
 
 #[test]
-fn each_server_of_a_comparison_gets_the_setup_once() {
+fn each_url_of_a_comparison_gets_the_setup_once_for_all_its_rounds() {
     let (dir, mut servers) = (TestDir::shared(), [(); 2].map(|()| token_server(|_, _| false)));
     dir.write("a.toml", TOKEN);
-    let flags = "--workload a.toml --budget 2s --max-rate 200 --slo 'p50<5s'";
+    let flags = "--workload a.toml --metric throughput --budget 5s --max-rate 200 --slo 'p50<5s'";
     let ran = dir.run(&format!("compare {} {} {flags}", servers[0].url(), servers[1].url()));
     for seen in servers.iter_mut().map(|server| server.stop().unwrap()) {
         assert!(seen.len() > 4 && seen[1..].iter().all(|seen| token(seen) == Some(1)), "{ran:?}");

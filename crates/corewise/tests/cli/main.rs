@@ -12,6 +12,7 @@ mod dispatch;
 mod docs;
 mod ecosystem;
 mod endings;
+mod endpoints;
 mod exchanges;
 mod explain;
 mod export;

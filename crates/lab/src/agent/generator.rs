@@ -12,11 +12,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use corewise_host::CpuTimes;
 use corewise_load::{Dispatch, Generator, GeneratorJob, LoopAssignment, TargetEndpoint, Tls, Turn, run_shared_setup};
 use corewise_model::cpus::CpuList;
+use corewise_model::deployment::Deployment;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::CommandError;
 use corewise_model::timeline::LiveReading;
 use corewise_model::trial::TrialSpec;
 use corewise_workload::sequences::{SequencePositions, Sequences};
+use corewise_workload::setup::store::SetupStore;
 
 use super::channel::{ControlChannel, Stopped};
 use super::scratch::Scratch;
@@ -32,6 +34,8 @@ pub struct GeneratorRole<'a> {
     /// Local copies of recordings, by their paths on the controller.
     copies: BTreeMap<PathBuf, Result<(PathBuf, File), CommandError>>,
     targets: BTreeMap<Slot, Target>,
+    /// The set-ups of external servers that are not targets at present, but may be again.
+    kept_setups: Vec<(Deployment, Arc<SetupStore>, SetupSchedule)>,
     /// The sequence positions after its last trial. After an aborted trial, the controller's may be behind these.
     reached: SequencePositions,
 }
@@ -46,6 +50,8 @@ struct Target {
     kept: Option<Clients>,
     trial: Option<RunningTrial>,
     setup: SetupSchedule,
+    /// See [`LoadTarget::external`].
+    external: Option<Deployment>,
 }
 
 /// Event loops, and the sequences that they take values from.
@@ -79,7 +85,8 @@ impl Target {
 
 impl<'a> GeneratorRole<'a> {
     pub fn new(scratch: &'a Scratch) -> Self {
-        Self { scratch, copies: BTreeMap::new(), targets: BTreeMap::new(), reached: SequencePositions::default() }
+        let (copies, targets, kept_setups, reached) = Default::default();
+        Self { scratch, copies, targets, kept_setups, reached }
     }
 
     /// Appends a Base64 chunk to the copy of a file. A failure is reported when the file is needed.
@@ -112,16 +119,21 @@ impl<'a> GeneratorRole<'a> {
         let usual = if load_target.replicas.len() == 1 { Dispatch::Fixed } else { Dispatch::default() };
         let dispatch = load_target.options.dispatch.unwrap_or(usual);
         let tls = load_target.tls_name.as_ref().map(|name| Tls::new(name, &load_target.options)).transpose()?;
-        let LoadTarget { replicas, sources, authority, options, workload, .. } = load_target;
+        let LoadTarget { replicas, sources, authority, options, workload, external, .. } = load_target;
         let target = TargetEndpoint { addresses, sources, authority, tls, dispatch };
-        let (setups, min_latency, kept, trial, setup) = Default::default();
+        let earlier =
+            self.kept_setups.extract_if(.., |(deployment, ..)| Some(&*deployment) == external.as_ref()).next();
+        let (setups, setup) = earlier.map(|(_, setups, schedule)| (setups, schedule.resumed())).unwrap_or_default();
+        let (min_latency, kept, trial) = Default::default();
         let job = Arc::new(GeneratorJob { target, workload, options, setups, host: corewise_host::name() });
-        self.targets.insert(slot, Target { job, replicas, min_latency, kept, trial, setup });
+        self.targets.insert(slot, Target { job, replicas, min_latency, kept, trial, setup, external });
         Ok(())
     }
 
     pub fn retain(&mut self, slots: &BTreeSet<Slot>) {
-        self.targets.retain(|slot, _| slots.contains(slot));
+        for (_, Target { job, setup, external, .. }) in self.targets.extract_if(.., |slot, _| !slots.contains(slot)) {
+            self.kept_setups.extend(external.map(|deployment| (deployment, job.setups.clone(), setup)));
+        }
     }
 
     /// Gets the event loops ready for a trial's first turn.

@@ -19,6 +19,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct SetupSchedule {
     /// What the controller knows, and when that run of the set-up was first seen.
     known: (SetupVersion, Option<Instant>),
+    /// Whether the controller has forgotten that, as it does when the target is stopped.
+    is_forgotten: bool,
     /// When it last failed or ran because a status asked for it.
     last_retry: Option<Instant>,
     /// What its runs add to the present trial's measurement.
@@ -26,6 +28,11 @@ pub struct SetupSchedule {
 }
 
 impl SetupSchedule {
+    /// The schedule for the same server, when that is a target again.
+    pub fn resumed(self) -> Self {
+        Self { is_forgotten: true, ..self }
+    }
+
     /// Exchanges the set-up's state with the other generators. The one that can `run` it does so if that is due.
     pub fn review(
         &mut self,
@@ -50,7 +57,7 @@ impl SetupSchedule {
             let halt = halt.or(failed.map(|it| Halt::SetupFailed(Failure { class: "set-up".to_owned(), ..it })));
             self.measured.merge(Measurement { setup_requests, transcript, halt, ..Measurement::default() });
         }
-        if job.setups.version() > self.known.0 {
+        if std::mem::take(&mut self.is_forgotten) || job.setups.version() > self.known.0 {
             let state = job.setups.state();
             self.note(state.version);
             channel.update(Update::Setup(slot, state.into()));

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::application_costs::{ApplicationFunction, EndpointCost};
 use crate::counters::CounterMetrics;
 use crate::deployment::Deployment;
 use crate::finding::Finding;
@@ -24,6 +25,12 @@ pub struct ExplainResult {
     pub points: Vec<ExplainPoint>,
     /// The SLO that the capacities are within.
     pub slo: Option<Slo>,
+    /// The CPU cost of each request class, largest first. Empty if the workload's mix could not be varied.
+    #[serde(default)]
+    pub endpoints: Vec<EndpointCost>,
+    /// The functions to look at, by their time with callees, largest first. Empty without a profile.
+    #[serde(default)]
+    pub application_functions: Vec<ApplicationFunction>,
 }
 
 /// One deployment at its limit.

@@ -46,6 +46,7 @@ impl<'a> DeploymentTrials<'a> {
         let is_loaded = |trial: &&Trial| {
             !matches!(trial.spec.purpose, TrialPurpose::Probe | TrialPurpose::Light | TrialPurpose::Steady)
                 && trial.spec.purpose != TrialPurpose::WarmUp
+                && trial.spec.mix.is_none()
                 && trial.measurement().is_some()
         };
         let saturates = |trial: &&Trial| !trial.spec.load.is_paced() || trial.spec.purpose == TrialPurpose::Inspect;

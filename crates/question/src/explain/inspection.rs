@@ -43,7 +43,7 @@ pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Tri
 }
 
 /// The load that saturates the server. A closed loop does so with a bounded queue.
-fn saturating_load(Driver { history, slos, search, .. }: &Driver) -> Option<Load> {
+pub fn saturating_load(Driver { history, slos, search, .. }: &Driver) -> Option<Load> {
     let passed = history.iter().filter(|trial| {
         is_evidence(trial)
             && trial.spec.load.is_paced()

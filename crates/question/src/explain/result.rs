@@ -2,6 +2,7 @@
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::{Doubt, DoubtCode};
+use corewise_model::finding::FindingCode;
 use corewise_model::reading::Reading;
 use corewise_model::results::explain::{ExplainPoint, ExplainResult};
 use corewise_model::results::scale::ScalePoint;
@@ -10,6 +11,8 @@ use corewise_model::run::StoredRun;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 
+use super::endpoints::MixSteps;
+use super::functions;
 use crate::diagnosis::{self, DeploymentTrials};
 use crate::signatures;
 
@@ -89,7 +92,17 @@ pub fn of_trials(
         last.counters = last.counters.take().or(refused.clone());
     }
     let (findings, functions) = (diagnosis::findings(few.as_ref(), &many), diagnosis::functions(few.as_ref(), &many));
-    Some(ResultDetails::Explain(Box::new(ExplainResult { findings, functions, points, slo })))
+    let is_cpu_bound = findings.first().is_some_and(|top| top.code == FindingCode::CpuBound);
+    let limit = many.capacity.and_then(|capacity| capacity.interval.estimate).filter(|_| is_cpu_bound);
+    let endpoints =
+        MixSteps::of(&Vec::from_iter(history.iter().filter(|it| it.spec.deployment == *largest))).endpoints(limit);
+    let profiled = many.representative().and_then(|trial| {
+        let Reading::Value(profile) = trial.measurement()?.profile.as_ref()? else { return None };
+        Some(functions::ranked(profile, &trial.backend_tiers.clone().unwrap_or_default()))
+    });
+    let application_functions = profiled.unwrap_or_default();
+    let result = ExplainResult { findings, functions, points, slo, endpoints, application_functions };
+    Some(ResultDetails::Explain(Box::new(result)))
 }
 
 fn point(trials: &DeploymentTrials, history: &[Trial]) -> Option<ExplainPoint> {

@@ -1,9 +1,11 @@
 //! The parameters of a survey, how it divides its budget, and which stages a small one leaves out.
 
+use std::collections::BTreeMap;
+
 use corewise_model::deployment::Deployment;
 use corewise_model::results::host::HostCheckResult;
 use corewise_model::trial::{SurveyStage, Trial};
-use corewise_model::units::format_budget;
+use corewise_model::units::{Share, format_budget};
 
 use crate::CapacityQuestion;
 use crate::tune::Case;
@@ -41,6 +43,8 @@ pub struct SurveyQuestion {
     pub sizes: Result<Vec<Deployment>, String>,
     /// The hardware events to count, one list for each trial.
     pub passes: Vec<Vec<String>>,
+    /// See [`ExplainQuestion::class_shares`](crate::explain::ExplainQuestion::class_shares).
+    pub class_shares: BTreeMap<String, Share>,
     /// What to tune, with the deployment as its baseline, or why there is nothing.
     pub case: Result<Case, String>,
     pub host: HostCheckResult,

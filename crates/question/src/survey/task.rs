@@ -73,9 +73,13 @@ impl<'a> StageTask<'a> {
         let question: Box<dyn Question> = match stage {
             SurveyStage::Capacity => Box::new(search),
             SurveyStage::Scale => Box::new(ScaleQuestion { search, deployments, die: None }),
-            SurveyStage::Explain => {
-                Box::new(ExplainQuestion { search, deployments, passes: survey.passes.clone(), known: Some(known) })
-            }
+            SurveyStage::Explain => Box::new(ExplainQuestion {
+                search,
+                deployments,
+                passes: survey.passes.clone(),
+                class_shares: survey.class_shares.clone(),
+                known: Some(known),
+            }),
             SurveyStage::Tune => Box::new(TuneQuestion { search, cases: vec![survey.case.clone()?], policy_key: None }),
         };
         Ok(Self { stage, question, budget, trials, numbers })

@@ -42,6 +42,7 @@ fn survey(slo: &str, seconds: f64, seed: u64) -> SurveyQuestion {
         preset: None,
         sizes: Ok([1, 2, 4].map(on).into()),
         passes: Vec::new(),
+        class_shares: Default::default(),
         case: Ok(Case { values: Default::default(), baseline: on(2), scale: LoadScale::REQUESTS, knobs: vec![knob] }),
         host: HostCheckResult { checks: Vec::new() },
     }

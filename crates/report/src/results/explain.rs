@@ -9,7 +9,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
-use super::profile;
+use super::{application, profile};
 use crate::charts::chart::Section;
 use crate::charts::telemetry;
 use crate::format::{clauses, cpu_share, milliseconds, or_dash};
@@ -31,7 +31,13 @@ impl ResultView for ExplainResult {
         let (few, many) = last_two_points(self);
         let counters = many.and_then(|many| many.counters.as_ref());
         let counters = counters.map(|many| profile::counters(few.and_then(|few| few.counters.as_ref()), many));
-        findings.chain([points_summary(self)]).chain(functions_summary(self)).chain(counters).collect()
+        application::summaries(self)
+            .into_iter()
+            .chain(findings)
+            .chain([points_summary(self)])
+            .chain(functions_summary(self))
+            .chain(counters)
+            .collect()
     }
 
     fn overview(&self) -> Option<Overview> {
@@ -42,7 +48,9 @@ impl ResultView for ExplainResult {
         let subject = if point.deployment.is_default() { "The" } else { &format!("With {}, the", point.deployment) };
         let summary =
             Summary { aside, ..Summary::new(finding_summary(0, top).tone, format!("{subject} {verb} {value}")) };
-        Some(Overview::new(summary, (top.message.as_str().into(), top.remedy.as_str().into())))
+        let bottleneck =
+            [top.message.clone()].into_iter().chain(application::opening(self)).collect::<Vec<_>>().join(" ");
+        Some(Overview::new(summary, (bottleneck.into(), top.remedy.as_str().into())))
     }
 
     fn sections(&self, trials: &[Trial], _: &[Slo]) -> Vec<Section> {
@@ -188,7 +196,14 @@ mod tests {
             callers: Vec::new(),
         };
         let sampled = [90, 3, 1].map(function).into();
-        let result = ExplainResult { findings: Vec::new(), functions: sampled, points: Vec::new(), slo: None };
+        let result = ExplainResult {
+            findings: Vec::new(),
+            functions: sampled,
+            points: Vec::new(),
+            slo: None,
+            endpoints: Vec::new(),
+            application_functions: Vec::new(),
+        };
         let names: Vec<_> = functions_summary(&result).unwrap().table.into_iter().map(|row| row[0].clone()).collect();
         assert_eq!(names, ["", "seen_90_times", "seen_3_times"]);
     }

@@ -1,6 +1,7 @@
 //! Turns each command's result into summaries and charts. There is one module for each kind of result.
 
 mod adapt;
+mod application;
 mod capacity;
 mod compare;
 mod cost;
