@@ -10,10 +10,11 @@ mod pmu;
 mod symbols;
 
 use corewise_host::interrupts::Interrupts;
+use corewise_host::listener::parse_listeners;
 use corewise_host::settings::{HostSettings, tunable};
 use corewise_host::{PlacementRequest, Topology, check, core_counts, nics, plan};
 use corewise_model::settings::Settings;
-use corewise_stack::{Account, listeners};
+use corewise_stack::Account;
 use tempfile::TempDir;
 
 use crate::{files, folder};
@@ -150,8 +151,8 @@ pub fn knob(input: &[u8]) -> Option<()> {
 
 /// The input is /proc/net/tcp.
 pub fn sockets(input: &[u8]) -> Option<()> {
-    let found = listeners(input, 8080);
-    assert!(found.len() <= String::from_utf8_lossy(input).matches(":1F90").count());
+    let found = parse_listeners(input);
+    assert!(found.len() <= String::from_utf8_lossy(input).matches("0A").count());
     (!found.is_empty()).then_some(())
 }
 

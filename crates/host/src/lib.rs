@@ -8,6 +8,7 @@ mod cpu_times;
 pub mod files;
 mod grouping;
 pub mod interrupts;
+pub mod listener;
 pub mod memory;
 mod metadata;
 mod nic;

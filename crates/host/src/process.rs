@@ -41,6 +41,11 @@ pub(crate) fn ids(list: &str) -> Vec<i32> {
     list.split_whitespace().filter_map(|id| id.parse().ok()).filter(|&id| id > 0).collect()
 }
 
+/// The name of a process, which is at most 15 bytes long.
+pub fn name(pid: i32) -> Option<String> {
+    Some(String::from_utf8_lossy(&thread_name(pid, pid)?).trim_end().to_owned())
+}
+
 /// A thread's `comm`, which it inherits from the thread that started it unless it sets its own.
 pub fn thread_name(pid: i32, thread: i32) -> Option<Vec<u8>> {
     fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()

@@ -1,6 +1,7 @@
 //! One host of a run, and the queries that it supports.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
@@ -31,6 +32,15 @@ impl ClusterHost {
     /// Whether the two share a kernel, and so its CPUs.
     pub fn shares_kernel(&self, other: &Self) -> bool {
         self.info.kernel == other.info.kernel
+    }
+
+    /// Whether a connection from each of the `generators` to `address` arrives at this host.
+    pub fn is_reached_at(&self, address: IpAddr, generators: &[Self]) -> bool {
+        let address = address.to_canonical();
+        match address.is_loopback() || address.is_unspecified() {
+            true => generators.iter().all(|generator| generator.shares_loopback(self)),
+            false => self.info.addresses.iter().any(|(_, own)| *own == address),
+        }
     }
 
     pub(crate) fn shares_loopback(&self, other: &Self) -> bool {

@@ -3,9 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use corewise_host::TierProcesses;
 use corewise_host::settings::HostSettings;
+use corewise_host::{TierProcesses, listener};
 use corewise_load::{GeneratorOptions, GeneratorResources};
+use corewise_model::doubts::Doubt;
 use corewise_model::placement::PlacementPlan;
 use corewise_model::text::BadInput;
 use corewise_stack::ResolvedStack;
@@ -95,11 +96,15 @@ impl ServerUnderTest {
     }
 }
 
-/// The server's processes, as `--pid` or `--cgroup` names them.
+/// The server's processes, as `--pid` or `--cgroup` names them or as its URL leads to them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ServerProcesses {
     Process(i32),
     Cgroup(PathBuf),
+    /// Whatever listens at these addresses of the host.
+    TcpListener(Vec<SocketAddr>),
+    /// Whatever listens at this Unix socket.
+    UnixListener(PathBuf),
 }
 
 impl ServerProcesses {
@@ -107,6 +112,15 @@ impl ServerProcesses {
         match self {
             Self::Process(pid) => TierProcesses::processes("server", &[*pid]),
             Self::Cgroup(path) => TierProcesses::cgroup("server", path),
+            Self::TcpListener(addresses) => Self::Process(listener::at_addresses(addresses).map_err(BadInput)?).find(),
+            Self::UnixListener(path) => Self::Process(listener::at_path(path).map_err(BadInput)?).find(),
         }
+    }
+
+    /// A doubt if `found` was found as the listener, and may be only the front of the server.
+    pub(crate) fn doubt(&self, found: &TierProcesses) -> Option<Doubt> {
+        let is_listener = matches!(self, Self::TcpListener(_) | Self::UnixListener(_));
+        let pid = *is_listener.then(|| found.pids())?.first()?;
+        Some(Doubt::only_listener_watched(&listener::web_server_name(pid)?, pid))
     }
 }

@@ -29,6 +29,7 @@ pub mod measurement;
 pub mod placement;
 pub mod profile;
 pub mod profile_costs;
+pub mod queries;
 pub mod reading;
 pub mod recording;
 pub mod results;

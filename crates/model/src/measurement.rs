@@ -12,6 +12,7 @@ use crate::cpus::CpuList;
 use crate::failure::{Failure, FailureCause, Halt};
 use crate::flow::Flow;
 use crate::profile::CpuProfile;
+use crate::queries::StatementTotals;
 use crate::reading::Reading;
 use crate::recording::Fidelity;
 use crate::tally::Tally;
@@ -83,6 +84,9 @@ pub struct Measurement {
     pub profile: Option<Reading<CpuProfile>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counters: Option<Reading<CounterReadings>>,
+    /// The costliest SQL statements of each database server. Empty unless the trial was profiled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub statements: Vec<StatementTotals>,
     /// How closely the responses matched the recorded ones, if the workload is a recording.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fidelity: Option<Fidelity>,
@@ -265,6 +269,7 @@ impl Measurement {
         self.redirects += other.redirects;
         self.setup_requests += other.setup_requests;
         self.transcript.extend(other.transcript);
+        self.statements.extend(other.statements);
         self.halt = self.halt.take().or(other.halt);
         self.connections_opened += other.connections_opened;
         add(&mut self.statuses, other.statuses);

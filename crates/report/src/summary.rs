@@ -79,6 +79,15 @@ pub fn by_tier(tiers: &BTreeMap<String, Option<Share>>) -> Option<String> {
     (tiers.len() > 1).then(|| list(tiers.iter().map(tier)))
 }
 
+/// A sentence that names the busiest tier, after a space. Empty if there is only one, or if any tier's use is unknown.
+pub fn busiest_tier(tiers: &BTreeMap<String, Option<Share>>) -> String {
+    let known: Option<Vec<_>> = tiers.iter().map(|(name, share)| Some((name, (*share)?))).collect();
+    let busiest = known.filter(|all| all.len() > 1).into_iter().flatten().max_by(|a, b| a.1.0.total_cmp(&b.1.0));
+    busiest
+        .map(|(name, share)| format!(" The {name} tier was the busiest, at {} of its CPUs.", cpu_share(share)))
+        .unwrap_or_default()
+}
+
 /// What a finding claims, without a full stop, and its evidence. Runs store them only as one sentence, with a colon
 /// between them.
 pub fn claim_and_evidence(Finding { message, .. }: &Finding) -> (&str, Option<&str>) {

@@ -35,16 +35,18 @@ function show({ text, box }) {
 
 for (const picture of document.querySelectorAll(".explored")) {
   // The titles go, or the browser would show them a second time.
-  const spots = [...picture.querySelectorAll("title, [title]")].map((titled) => {
+  const all = [...picture.querySelectorAll("title, [title]")].map((titled) => {
     const [element, text] = titled.title ? [titled, titled.title] : [titled.parentNode, titled.textContent];
     titled.title ? titled.removeAttribute("title") : titled.remove();
     return { element, text, series: element.closest("g, .explored") };
   });
-  const series = [...new Set(spots.map((spot) => spot.series))];
-  let shown;
+  let spots, series, shown;
 
   const measure = () => {
     const frame = picture.getBoundingClientRect();
+    // A zoomed flame graph hides some of its boxes.
+    spots = all.filter((spot) => spot.element.style.display !== "none");
+    series = [...new Set(spots.map((spot) => spot.series))];
     for (const spot of spots) spot.box = boxOf(spot.element, frame);
   };
   const nearest = (some, x, y) => some.reduce((a, b) => (distance(b.box, x, y) < distance(a.box, x, y) ? b : a));
@@ -55,23 +57,32 @@ for (const picture of document.querySelectorAll(".explored")) {
     shown = nearest(spots, x, y);
     distance(shown.box, x, y) <= REACH ? show(shown) : hide();
   };
+  // A flame graph zooms to the chosen box, which moves it.
+  const choose = () => {
+    if (!shown || tip.hidden) return;
+    shown.element.dispatchEvent(new Event("choose", { bubbles: true }));
+    measure();
+    show(shown);
+  };
   const press = (event) => {
     if (event.key === "Escape") hide();
+    if (event.key === "Enter") choose();
     const [along, across] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
     if (along === undefined) return;
     event.preventDefault();
     measure();
     const step = (list, from, by) => list.at((list.indexOf(from) + by) % list.length);
-    if (!shown) shown = of(series[0])[0];
+    if (!spots.includes(shown)) shown = of(series[0])[0];
     else if (along) shown = step(series.flatMap(of), shown, along);
-    else shown = nearest(of(step(series, shown.series, across)), shown.box.x, shown.box.y);
+    else shown = nearest(of(step(series, shown.series, across)), shown.box.x + Math.min(shown.box.width / 2, 1), shown.box.y);
     show(shown);
   };
 
-  if (!spots.length) continue;
+  if (!all.length) continue;
   picture.tabIndex = 0;
   picture.addEventListener("pointermove", point);
   picture.addEventListener("pointerdown", point);
+  picture.addEventListener("click", choose);
   picture.addEventListener("keydown", press);
   // A finger leaves as soon as it lifts, and would have hidden the value until then.
   picture.addEventListener("pointerleave", (event) => event.pointerType === "touch" || hide());
@@ -79,3 +90,4 @@ for (const picture of document.querySelectorAll(".explored")) {
 }
 addEventListener("pointerdown", hide, { capture: true });
 addEventListener("resize", hide);
+addEventListener("input", hide);

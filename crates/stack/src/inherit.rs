@@ -55,6 +55,7 @@ impl ProcessSpec {
             version_arguments: either(self.version_arguments, earlier.version_arguments),
             ready: either(self.ready, earlier.ready),
             stop_command: either(self.stop_command, earlier.stop_command),
+            sql_client: either(self.sql_client, earlier.sql_client),
             children: either(self.children, earlier.children),
             backlog: either(self.backlog, earlier.backlog),
             count: either(self.count, earlier.count),

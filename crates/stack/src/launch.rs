@@ -14,6 +14,7 @@ use crate::part::PartRole;
 use crate::profile::{ProcessSpec, ReadinessSpec};
 use crate::ready::{Endpoint, ReadinessCheck};
 use crate::setting::TemplateText;
+use crate::statements::Database;
 use crate::template::{self, Variables};
 
 /// The kernel's limit on a Unix socket's path. Servers silently truncate longer ones.
@@ -30,6 +31,8 @@ pub struct Launch {
     pub run: Invocation,
     pub version: Option<Invocation>,
     pub stop: Option<Invocation>,
+    /// The command that connects to it if it is a database, or no words.
+    pub sql_client: Vec<String>,
     pub ready: ReadinessCheck,
     pub children: Option<usize>,
     pub backlog: Option<u64>,
@@ -87,6 +90,10 @@ impl Launch {
             let program = finder.program(program, None, &run.env)?;
             stop = Some(Invocation { program, arguments: arguments.to_vec(), ..run.clone() });
         }
+        let sql_client = words(&process.sql_client)?;
+        if !sql_client.is_empty() && Database::by_client(&sql_client).is_none() {
+            return refuse!("the sql_client of the {} tier must run psql, mariadb or mysql", process.tier);
+        }
         let children = process.children.as_ref().filter(is_given);
         Ok(Self {
             place,
@@ -95,6 +102,7 @@ impl Launch {
             tier: process.tier.clone(),
             version: Some(version).filter(|version| !version.arguments.is_empty()),
             stop,
+            sql_client,
             run,
             ready: check(&process.ready, variables, address, ip)?,
             children: children.map(|text| number("children", &text.0, variables)).transpose()?,

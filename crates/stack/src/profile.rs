@@ -80,6 +80,9 @@ pub struct ProcessSpec {
     /// A program and its arguments, run before the process is signalled.
     #[serde(default)]
     pub stop_command: Vec<TemplateText>,
+    /// A database's client program and the arguments that connect it, through which `explain` reads its statistics.
+    #[serde(default)]
+    pub sql_client: Vec<TemplateText>,
     /// How many child processes it keeps, where that is fixed.
     pub children: Option<TemplateText>,
     /// The backlog that it asks for.

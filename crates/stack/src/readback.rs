@@ -1,9 +1,10 @@
 //! Reads back from the kernel the settings that a started stack really has.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader, ErrorKind};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
+use corewise_host::listener;
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
 use corewise_sys::memory_policy;
@@ -28,8 +29,8 @@ pub fn backlog(expected: u64) -> Option<Doubt> {
 
 /// Whether one of `pids` holds a socket that listens on `port`.
 pub fn listens(pids: &[i32], port: u16) -> bool {
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(File::open);
-    let sockets: Vec<PathBuf> = tables.flat_map(|table| listeners(BufReader::new(table), port)).collect();
+    let on_port = listener::tcp_listeners().into_iter().filter(|(address, _)| address.port() == port);
+    let sockets: Vec<PathBuf> = on_port.map(|(_, link)| link).collect();
     // In a container, root cannot inspect a process that has changed user. Servers do that, and launchers do not.
     let is_root = rustix::process::geteuid().is_root();
     let mut descriptors = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
@@ -37,18 +38,4 @@ pub fn listens(pids: &[i32], port: u16) -> bool {
         Ok(target) => sockets.contains(&target),
         Err(error) => is_root && error.kind() == ErrorKind::PermissionDenied,
     })
-}
-
-/// The sockets that listen on `port`, as the links in /proc/PID/fd name them.
-pub fn listeners(table: impl BufRead, port: u16) -> Vec<PathBuf> {
-    const LISTEN: &str = "0A";
-    let lines = table.lines().map_while(Result::ok).skip(1);
-    // Listeners come first, and after a trial the rest can be tens of thousands of lines.
-    let listening = lines.take_while(|line| line.split_whitespace().nth(3) == Some(LISTEN));
-    let socket = |line: String| {
-        let mut fields = line.split_whitespace();
-        let (address, inode) = (fields.nth(1)?, fields.nth(7)?);
-        address.ends_with(&format!(":{port:04X}")).then(|| format!("socket:[{inode}]").into())
-    };
-    listening.filter_map(socket).collect()
 }

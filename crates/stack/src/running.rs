@@ -19,7 +19,7 @@ use crate::ready::Endpoint;
 use crate::render::Pinner;
 use crate::scratch::Folders;
 use crate::server_process::ServerProcess;
-use crate::{DocumentRoots, HeldListeners, ResolvedStack, certificate, readback};
+use crate::{DocumentRoots, HeldListeners, ResolvedStack, StatementRecorder, certificate, readback};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -185,6 +185,11 @@ impl RunningStack {
             }
         };
         self.by_tier(|program| vec![program.supervisor()]).into_iter().map(of_tier).collect()
+    }
+
+    /// Has its databases collect statement statistics. This may be slow, so call it before the load begins.
+    pub fn record_statements(&self) -> StatementRecorder {
+        StatementRecorder::attach(&self.processes)
     }
 
     fn by_tier(&self, ids: impl Fn(&Program) -> Vec<i32>) -> BTreeMap<&str, Vec<i32>> {

@@ -53,7 +53,8 @@ pub struct UserProcess {
 
 impl UserProcess {
     pub(crate) fn of(process: &ProcessSpec) -> Self {
-        let arguments = process.arguments.iter().chain(&process.stop_command).map(|text| text.0.clone());
+        let arguments =
+            process.arguments.iter().chain(&process.stop_command).chain(&process.sql_client).map(|text| text.0.clone());
         let words = std::iter::once(process.program.clone()).chain(arguments).collect();
         Self { words, variables: process.env.values().map(|text| text.0.clone()).collect() }
     }

@@ -27,7 +27,7 @@ saturation on each. Given a run folder in place of a URL, it reads that run and 
 Examples:
   corewise explain --stack nginx-php --workload support
   corewise explain --command 'gunicorn -w {{workers}} -b 127.0.0.1:{{port}} app:app' --cores 1,4
-  corewise explain http://127.0.0.1:8080/ --pid 4242
+  corewise explain http://127.0.0.1:8080/
   corewise explain corewise-runs/20250301-120000-capacity")]
 pub struct Arguments {
     /// A further performance counter event, as perf names it: r01a2, cpu/event=0xa2,umask=1/, page-faults

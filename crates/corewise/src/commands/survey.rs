@@ -38,7 +38,7 @@ generator a core, or without --cores half the machine.
 Examples:
   corewise survey --stack nginx-php --workload support --export best/
   corewise survey --command 'gunicorn -w {{workers}} -b 127.0.0.1:{{port}} app:app' --budget 10m
-  corewise survey http://127.0.0.1:8080/ --pid 4242 --budget 3m
+  corewise survey http://127.0.0.1:8080/ --budget 3m
   corewise survey --stack nginx --cores 1,2,4,8 --dry-run")]
 pub struct Arguments {
     /// Tune among these values, such as workers=1..8 (repeatable) [default: what suits the stack and machine]

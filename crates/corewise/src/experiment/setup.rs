@@ -1,6 +1,6 @@
 //! Turns a study into the [`DeploymentSetup`] for the lab. The hosts are asked whether it can run, but nothing starts.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use corewise_host::settings::HostSettings;
 use corewise_lab::{
@@ -28,12 +28,13 @@ pub fn build(
     workload: Workload,
     listen: Option<IpAddr>,
 ) -> Result<DeploymentSetup, CommandError> {
-    let (options, watched) = (connections::options(study)?, watched(hosts, &study.target, target)?);
+    let (options, mut watched) = (connections::options(study)?, watched(hosts, &study.target, target)?);
     let (servers, resources) = match target {
         Target::Url(url) => {
             let tls_name = connections::tls_name(url, &options)?;
             let replicas = connections::replicas(hosts, &study.target, url)?;
             let addresses: Vec<_> = replicas.iter().flatten().map(|address| address.ip()).collect();
+            watched = watched.or_else(|| listener(hosts, &study.target, replicas.concat()));
             let ClusterPlacement { plans, generators: resources } = placement::place(hosts, study, Some(&addresses))?;
             let authority = url[Position::BeforeHost..Position::AfterPort].to_owned();
             let server = ServerUnderTest::Url { replicas, authority, tls_name };
@@ -113,6 +114,14 @@ fn host_settings(
         Some(name) => refuse!("{name} changes this host for the length of the run; allow that with --tune-host"),
         None => Ok(None),
     }
+}
+
+/// Whatever listens at a URL's `addresses`, if they are all on the server's host.
+fn listener(hosts: &Cluster, keys: &TargetKeys, addresses: Vec<SocketAddr>) -> Option<ServerProcesses> {
+    let is_here = addresses.iter().all(|address| hosts.servers[0].is_reached_at(address.ip(), &hosts.generators));
+    is_here.then(|| {
+        keys.unix_socket.clone().map_or(ServerProcesses::TcpListener(addresses), ServerProcesses::UnixListener)
+    })
 }
 
 /// The processes that `--pid` or `--cgroup` names, which must exist on the server's host.

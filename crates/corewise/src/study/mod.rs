@@ -87,7 +87,7 @@ pub struct TargetKeys {
     /// A command that stops the server, if a signal does not
     #[arg(long, value_name = "COMMAND")]
     pub stop_command: Option<String>,
-    /// Read the CPU use of this process and its children, for a server that corewise did not start
+    /// Read the CPU use of this process and its children, in place of the one that listens at the URL
     #[arg(long)]
     pub pid: Option<u32>,
     /// Read the CPU use of this cgroup, in place of --pid

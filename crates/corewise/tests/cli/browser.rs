@@ -32,12 +32,14 @@ fn every_report_is_drawn_offline_and_keeps_hostile_text_as_text() {
         assert_eq!(faults(&mut browser, &dir, &format!("{run}/report.html")), [""; 0], "{run}");
         shown += browser.evaluate("document.body.textContent").as_str().unwrap();
     }
-    for kind in ["title", "header", "function", "process", "host"] {
+    for kind in ["title", "header", "process", "host"] {
         assert!(shown.contains(&hostile(kind)), "no page shows the {kind}");
     }
 
     faults(&mut browser, &dir, "v1-capacity/report.html");
     values_show_for_a_mouse_a_finger_and_keys(&mut browser);
+    faults(&mut browser, &dir, "v1-explain/report.html");
+    the_flame_graph_zooms_and_is_searched(&mut browser);
     each_check_can_fail(&mut browser, &dir, &server);
 }
 
@@ -145,6 +147,25 @@ fn values_show_for_a_mouse_a_finger_and_keys(browser: &mut Chromium) {
     let next = press(browser, "ArrowRight").unwrap();
     assert!(next.starts_with("Trial ") && next != hovered, "{next}");
     assert_eq!([press(browser, "ArrowLeft"), press(browser, "Escape")], [Some(hovered), None]);
+}
+
+fn the_flame_graph_zooms_and_is_searched(browser: &mut Chromium) {
+    let shown = |browser: &mut Chromium| {
+        browser.evaluate("document.querySelectorAll('.flame g > svg:not([style*=none])').length").as_u64().unwrap()
+    };
+    let press = |browser: &mut Chromium, keys: &[&str]| {
+        keys.iter()
+            .for_each(|key| drop(browser.call("Input.dispatchKeyEvent", json!({"type": "keyDown", "key": key}))));
+        shown(browser)
+    };
+    let all = shown(browser);
+    browser.evaluate("document.querySelector('.flame > svg').focus()");
+    assert!(press(browser, &["ArrowDown", "ArrowUp", "Enter"]) < all, "a box of the last row fills the graph");
+    assert_eq!(press(browser, &["Escape", "/"]), all);
+    // A label has no room for the hostile name, but every function has it, and many call each other.
+    browser.call("Input.insertText", json!({"text": hostile("function")}));
+    let matched = browser.evaluate("document.querySelector('.flame output').value.match(/([0-9.]+)%/)[1] * 1");
+    assert!((1.0..=100.0).contains(&matched.as_f64().unwrap()), "{matched}");
 }
 
 fn each_check_can_fail(browser: &mut Chromium, dir: &TestDir, server: &KnownServer) {

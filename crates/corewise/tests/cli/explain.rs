@@ -162,7 +162,8 @@ fn a_url_is_explained_as_far_as_it_is_watched() {
     let (dir, server) = (TestDir::exclusive(), KnownServer::start(delay(ms(20))).unwrap());
     let ran = dir.json(&format!("explain {} --budget 2s", server.url())).exits(0);
     assert_findings(ran.says("the server was not monitored"), &["none_fits"]);
-    ran.doubt("server_cpu_unavailable");
+    // The listener is this test, whose other children are no part of the server.
+    assert!(ran.doubt("server_cpu_unavailable")["cause"].as_str().unwrap().contains("started corewise"));
     assert_eq!(ran.get("points").as_array().unwrap().len(), 1);
 }
 

@@ -31,6 +31,7 @@ mod placement;
 mod probe;
 mod profile;
 mod protocol;
+mod queries;
 mod ramps;
 mod replay;
 mod runs;

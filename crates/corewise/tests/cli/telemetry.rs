@@ -109,3 +109,11 @@ fn each_threads_cpu_time_agrees_with_pidstat() {
         assert!(ours > 0.2 && (ours - theirs).abs() < 0.04 + 0.05 * theirs, "{name}: {ours} and {theirs}\n{table}");
     }
 }
+
+#[test]
+fn a_url_on_this_host_needs_no_pid() {
+    let (dir, server) = (TestDir::shared(), Outside::start());
+    dir.json(&format!("load localhost:{} -c 2 -d 0.5s --out run", server.1)).within("server_cpu", 1e-6..=1.0);
+    let workers = value(&measured(&dir).telemetry[0].tiers["server"]).workers;
+    assert!(!workers.is_empty() && workers.iter().all(|worker| worker.process == server.0.id().cast_signed()));
+}

@@ -11,9 +11,9 @@ use corewise_model::measurement::Measurement;
 use corewise_model::placement::PlacementPlan;
 use corewise_model::reading::Reading;
 use corewise_model::timeline::LiveReading;
-use corewise_model::trial::{TrialPurpose, TrialSpec};
+use corewise_model::trial::{Instrument, TrialPurpose, TrialSpec};
 use corewise_model::units::Share;
-use corewise_stack::RunningStack;
+use corewise_stack::{RunningStack, StatementRecorder};
 use corewise_telemetry::profiler::AttachedInstrument;
 use corewise_telemetry::{Pace, TelemetryRecorder};
 
@@ -42,9 +42,11 @@ pub struct TrialMonitor<'a> {
 impl TrialMonitor<'_> {
     /// None if the trial is cancelled before it starts. The error is a crash of the server.
     pub fn run(self, spec: &TrialSpec) -> Option<ServerResult<ServerMetrics>> {
+        let profiled = self.stack.as_deref().filter(|_| spec.instrument == Some(Instrument::Profiler));
+        let statements = profiled.map(RunningStack::record_statements).unwrap_or_default();
         let attached = spec.instrument.as_ref().map(|instrument| AttachedInstrument::new(instrument, self.tiers));
         let began = self.channel.ready()?;
-        Some(self.measure(began + *spec.warmup, spec, attached))
+        Some(self.measure(began + *spec.warmup, spec, attached, statements))
     }
 
     fn measure(
@@ -52,9 +54,11 @@ impl TrialMonitor<'_> {
         start: Instant,
         spec: &TrialSpec,
         mut attached: Option<AttachedInstrument>,
+        mut statements: StatementRecorder,
     ) -> ServerResult<ServerMetrics> {
         let mut stopped = None;
         self.wait_until(&mut stopped, Some(start), || ())?;
+        statements.mark();
         attached.iter_mut().for_each(AttachedInstrument::start);
         let (mut recorder, before) =
             (TelemetryRecorder::start(self.tiers, *spec.duration), CpuTimes::sample(&self.plan.server));
@@ -65,6 +69,7 @@ impl TrialMonitor<'_> {
             recorder.poll();
             seconds.iter_mut().for_each(CpuBySecond::poll);
         })?;
+        statements.mark();
         seconds.iter_mut().for_each(CpuBySecond::report);
         recorder.stop();
         let (after, is_long) = (CpuTimes::sample(&self.plan.server), start.elapsed() >= MIN_DURATION_FOR_OTHER_CPU);
@@ -88,6 +93,7 @@ impl TrialMonitor<'_> {
         let busy =
             others.filter(|&share| share > MAX_OTHER_CPU).map(|share| Doubt::busy_cores(&self.plan.server, share));
         let mut doubts = Vec::from_iter(busy.into_iter().chain(cpu_unavailable(&measurement)));
+        doubts.extend(statements.finish(&mut measurement.statements));
         doubts.extend(attached.into_iter().flat_map(|attached| attached.finish(&mut measurement)));
         Ok(ServerMetrics { measurement, doubts, host_settings: Vec::new() })
     }

@@ -146,7 +146,11 @@ impl<'a> ServerRole<'a> {
         let server = server(&mut self.servers, slot)?;
         let tiers = server.tier_processes();
         let monitor = TrialMonitor { plan: &server.host.plan, tiers: &tiers, stack: server.stack.as_mut(), channel };
-        monitor.run(spec).map(|metrics| self.with_read_back(slot, metrics)).transpose()
+        let mut metrics = monitor.run(spec);
+        if let (Some(Ok(metrics)), Some(watched)) = (&mut metrics, &server.host.watched) {
+            metrics.doubts.extend(tiers.iter().filter_map(|tier| watched.doubt(tier)));
+        }
+        metrics.map(|metrics| self.with_read_back(slot, metrics)).transpose()
     }
 
     /// Starts to count CPU time for interleaved trials.
@@ -206,7 +210,7 @@ impl Server {
                 vec![watched.find().unwrap_or_else(|cause| TierProcesses::unavailable("server", &cause.0))]
             }
             (None, Some(stack)) => stack.tier_processes(),
-            (None, None) => vec![TierProcesses::unavailable("server", "corewise did not start the server")],
+            (None, None) => vec![TierProcesses::unavailable("server", "the server is on another host")],
         }
     }
 }

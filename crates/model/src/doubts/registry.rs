@@ -195,11 +195,17 @@ registry! {
             remedy: "Find the cause, or keep production load well below this.",
             output: &crash.output,
         };
-        /// The server's CPU use is unknown. Give `--pid` or `--cgroup`.
+        /// The server's processes were not found or cannot be read. Give `--pid` or `--cgroup`.
         SERVER_CPU_UNAVAILABLE: Note = server_cpu_unavailable(reason: &str) {
             symptom: "The server's CPU use is unknown.",
             cause: format!("It cannot be read: {reason}."),
-            remedy: "If the server runs on this host, name it with --pid or --cgroup.",
+            remedy: "Name its processes with --pid or --cgroup, and their host with --on if it is another.",
+        };
+        /// A URL's listener is a web server, and what it passes requests to is not counted. Give `--pid` or `--cgroup`.
+        ONLY_LISTENER_WATCHED: Note = only_listener_watched(program: &str, pid: i32) {
+            symptom: format!("The server's CPU use is only that of {program} (process {pid}) and its children."),
+            cause: "It listens at the URL, and an application that it passes requests to is not counted.",
+            remedy: "If there is one, name it with --pid, or both with --cgroup.",
         };
         /// An affinity, memory policy, worker count or backlog reads back differently. Check what overrides it.
         SETTING_DID_NOT_TAKE: Warning = setting_did_not_take(setting: &str, wanted: &str, found: &str) {
@@ -342,6 +348,12 @@ registry! {
             symptom: "The server could not be profiled, so no function is named.",
             cause: format!("It cannot be sampled: {reason}."),
             remedy: "Fix that and run it again; the other figures hold without it.",
+        };
+        /// A database's statement statistics cannot be read. Add what the remedy names.
+        QUERIES_UNAVAILABLE: Note = queries_unavailable(tier: &str, reason: &str, remedy: &str) {
+            symptom: format!("The queries of the {tier} tier are unknown."),
+            cause: format!("Its statistics cannot be read: {reason}."),
+            remedy: remedy,
         };
         /// Time in the kernel is missing. Set `kernel.perf_event_paranoid=1`.
         KERNEL_NOT_OBSERVED: Warning = kernel_not_observed(how_to_allow: &str) {

@@ -7,6 +7,7 @@ use crate::deployment::Deployment;
 use crate::finding::Finding;
 use crate::load::Load;
 use crate::profile_costs::FunctionCost;
+use crate::queries::QueryCost;
 use crate::reading::Reading;
 use crate::results::Capacity;
 use crate::slo::Slo;
@@ -22,6 +23,9 @@ pub struct ExplainResult {
     pub functions: Vec<FunctionCost>,
     /// The deployment on few cores, if one was tried, and then that on many, which the findings are about.
     pub points: Vec<ExplainPoint>,
+    /// The SQL statements that took the most time, largest first. Empty unless a tier of the stack has `sql_client`.
+    #[serde(default)]
+    pub queries: Vec<QueryCost>,
     /// The SLO that the capacities are within.
     pub slo: Option<Slo>,
 }

@@ -5,6 +5,7 @@ mod cores;
 mod environment;
 mod runtime_locks;
 mod scaling;
+mod tiers;
 pub(crate) mod view;
 mod waiting;
 
@@ -145,7 +146,8 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
     }
     found.sort_by_key(|finding| finding.code);
     found.dedup_by_key(|finding| finding.code);
-    if found.is_empty() { vec![none_fits(&view)] } else { found }
+    found.extend(found.is_empty().then(|| none_fits(&view)));
+    found.into_iter().map(|finding| tiers::with_tier(&view, finding)).collect()
 }
 
 /// The findings that hold for enough of the trials' time, by rank, each with the figures of its busiest trial.
@@ -188,7 +190,7 @@ fn of_trial(view: &TrialView) -> Vec<Finding> {
         found.extend(environment::other_programs(view).or_else(|| cores::cpu_bound(view)));
     }
     found.extend(waiting::backlog(view, found.is_empty()));
-    found
+    found.into_iter().map(|finding| tiers::with_tier(view, finding)).collect()
 }
 
 fn none_fits(view: &TrialView) -> Finding {
@@ -200,7 +202,7 @@ fn none_fits(view: &TrialView) -> Finding {
     let Some(cpus) = view.server() else {
         return FindingCode::NoneFits.finding(
             format!("No bottleneck was found: at {rate} the load generator was {generator}, and the server was not monitored."),
-            "If the server runs on this host, name it with --pid or --cgroup.",
+            "Name its processes with --pid or --cgroup, and their host with --on if it is another.",
         );
     };
     let remedy = match view.load {

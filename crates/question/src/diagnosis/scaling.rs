@@ -8,6 +8,7 @@ use corewise_model::profile::{CodeLayer, CpuProfile, StackFrame};
 use corewise_model::profile_costs::FunctionCost;
 use corewise_model::units::Share;
 
+use super::tiers::in_tier;
 use super::view::{TrialView, max_by_value, seconds};
 
 /// The growth in CPU time per request at which a quarter of the cores' time is wasted.
@@ -69,7 +70,7 @@ fn by_behaviour(few: &TrialView, many: &TrialView, functions: &[FunctionCost]) -
         let callees = if place.len() > 1 { " and its callees" } else { "" };
         let message = format!(
             "A spin lock is the bottleneck: {}, while the cost of {}{callees} rose from {before} to {after} per request, which wastes {gain} of the CPU time.",
-            describe_scaling(few, many), with_caller(top)
+            describe_scaling(few, many), with_caller(many, top)
         );
         FindingCode::SpinLock.finding(message, spin_remedy(many))
     })
@@ -79,7 +80,7 @@ fn by_behaviour(few: &TrialView, many: &TrialView, functions: &[FunctionCost]) -
 fn by_name(view: &TrialView, functions: &[FunctionCost]) -> Option<Finding> {
     let named = functions.iter().filter(|function| has_spin_name(function) && function.many.share >= MIN_SPIN_SHARE);
     let top = max_by_value(named, |function| function.many.share.0)?;
-    let (name, share, rate) = (with_caller(top), top.many.share, view.describe_rate());
+    let (name, share, rate) = (with_caller(view, top), top.many.share, view.describe_rate());
     let message = format!(
         "A spin lock is probably the bottleneck: {name} takes {share} of the CPU time at {rate}, though only its name suggests that it spins."
     );
@@ -106,10 +107,10 @@ fn owner(function: &FunctionCost) -> &str {
     caller.map_or(&function.name, |caller| &caller.name)
 }
 
-fn with_caller(function: &FunctionCost) -> String {
+fn with_caller(view: &TrialView, function: &FunctionCost) -> String {
     let caller = function.callers.first().map(|caller| format!(" (called from {})", caller.name));
     let name = without_symbols(function).unwrap_or_else(|| function.name.clone());
-    format!("{name}{}", caller.unwrap_or_default())
+    format!("{name}{}{}", in_tier(view, function), caller.unwrap_or_default())
 }
 
 /// A description of the entry that stands for all of a module's code without symbols. None for a named function.
@@ -176,7 +177,7 @@ pub fn refine_cpu_bound(
         return Finding { remedy, ..plain };
     }
     let top = functions.first().and_then(|top| Some((top, top.potential_gain?)));
-    let place = top.map(|(top, gain)| format!(", mostly in {}, which wastes {gain} of it", with_caller(top)));
+    let place = top.map(|(top, gain)| format!(", mostly in {}, which wastes {gain} of it", with_caller(many, top)));
     let remedy = match functions {
         [] => "Run corewise explain on the server itself: its profile tells a spin lock from contention for caches and memory.".to_owned(),
         _ => format!("Look in the costliest functions for a lock or for data that cores share, or try {}.", many.separate_replicas()),

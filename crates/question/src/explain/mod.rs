@@ -1,6 +1,7 @@
 //! Finds a server's bottleneck: its capacity on few and on many cores, and a profile at saturation on each.
 
 mod inspection;
+mod queries;
 mod result;
 
 use corewise_model::deployment::Deployment;

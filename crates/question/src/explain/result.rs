@@ -10,6 +10,7 @@ use corewise_model::run::StoredRun;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 
+use super::queries;
 use crate::diagnosis::{self, DeploymentTrials};
 use crate::signatures;
 
@@ -89,7 +90,8 @@ pub fn of_trials(
         last.counters = last.counters.take().or(refused.clone());
     }
     let (findings, functions) = (diagnosis::findings(few.as_ref(), &many), diagnosis::functions(few.as_ref(), &many));
-    Some(ResultDetails::Explain(Box::new(ExplainResult { findings, functions, points, slo })))
+    let queries = many.representative().map(queries::costs).unwrap_or_default();
+    Some(ResultDetails::Explain(Box::new(ExplainResult { findings, functions, points, queries, slo })))
 }
 
 fn point(trials: &DeploymentTrials, history: &[Trial]) -> Option<ExplainPoint> {

@@ -180,3 +180,9 @@ fn more_cores_are_counted_on_every_host() {
     let found = findings(Some(&DeploymentTrials::of([&few], None)), &DeploymentTrials::of([&many], None));
     assert_only(&found, FindingCode::CpuBound, "4 CPUs served 1.90 times the throughput of 2");
 }
+
+#[test]
+fn a_finding_about_the_whole_server_names_its_busiest_tier() {
+    let found = explain(&[&web("a", 0.1), &Machine::named("b", "php", &[0.3; 2])], &[]);
+    assert_only(&found, FindingCode::NoneFits, "Of all tiers' CPU time, the php tier used the most, 75%.");
+}

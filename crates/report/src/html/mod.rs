@@ -1,5 +1,5 @@
-//! Renders a run as one HTML file that needs no network. Its only script shows the values under the pointer. All markup
-//! is in the templates, which escape each value.
+//! Renders a run as one HTML file that needs no network. Its only script shows the values under the pointer, and
+//! zooms and searches flame graphs. All markup is in the templates, which escape each value.
 
 mod repeat;
 mod trial_table;
@@ -15,7 +15,7 @@ use crate::format::{seconds, timestamp};
 use crate::results;
 
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
-const SCRIPT: &str = include_str!("../../templates/tips.js");
+const SCRIPT: &str = concat!(include_str!("../../templates/flame.js"), include_str!("../../templates/tips.js"));
 
 /// An error in the templates. No run's data can cause one.
 pub type RenderError = minijinja::Error;

@@ -10,7 +10,7 @@ use crate::format::{approximate, clauses, plural, seconds};
 use crate::interval::capacity_parts;
 use crate::latency_table::latency_table;
 use crate::overview::{EXPLAIN, Overview, diagnosis_advice, search_limit};
-use crate::summary::{Summary, addresses, by_tier, cpu_use, failures, labelled};
+use crate::summary::{Summary, addresses, busiest_tier, by_tier, cpu_use, failures, labelled};
 use crate::trial::short_load;
 
 /// A wandering of the speed, or its part in an interval, that is smaller than this is not mentioned.
@@ -92,9 +92,10 @@ fn table_caption(at: &AtCapacity) -> String {
 pub fn overview(objective: &SloCapacity, error: Option<ErrorCode>) -> Option<Overview> {
     let summary = summary(objective, None, error);
     let (limit, remedy) = search_limit(objective.capacity.as_ref(), objective.limiting_clause.as_deref());
+    let tier = objective.at_capacity.as_ref().map(|at| busiest_tier(&at.tier_cpu)).unwrap_or_default();
     let sentences = match objective.finding.as_ref().filter(|_| names_bottleneck(objective)) {
         Some(finding) => (finding.message.as_str().into(), finding.remedy.as_str().into()),
-        None => (limit.into(), remedy.map_or_else(|| diagnosis_advice(EXPLAIN), Into::into)),
+        None => ((limit + &tier).into(), remedy.map_or_else(|| diagnosis_advice(EXPLAIN), Into::into)),
     };
     (objective.capacity.is_some() || summary.tone == Verdict::Fail).then(|| Overview::new(summary, sentences))
 }

@@ -9,7 +9,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
-use super::profile;
+use super::{profile, queries};
 use crate::charts::chart::Section;
 use crate::charts::telemetry;
 use crate::format::{clauses, cpu_share, milliseconds, or_dash};
@@ -31,7 +31,12 @@ impl ResultView for ExplainResult {
         let (few, many) = last_two_points(self);
         let counters = many.and_then(|many| many.counters.as_ref());
         let counters = counters.map(|many| profile::counters(few.and_then(|few| few.counters.as_ref()), many));
-        findings.chain([points_summary(self)]).chain(functions_summary(self)).chain(counters).collect()
+        findings
+            .chain([points_summary(self)])
+            .chain(functions_summary(self))
+            .chain(queries::summary(&self.queries))
+            .chain(counters)
+            .collect()
     }
 
     fn overview(&self) -> Option<Overview> {
@@ -188,7 +193,13 @@ mod tests {
             callers: Vec::new(),
         };
         let sampled = [90, 3, 1].map(function).into();
-        let result = ExplainResult { findings: Vec::new(), functions: sampled, points: Vec::new(), slo: None };
+        let result = ExplainResult {
+            findings: Vec::new(),
+            functions: sampled,
+            points: Vec::new(),
+            queries: Vec::new(),
+            slo: None,
+        };
         let names: Vec<_> = functions_summary(&result).unwrap().table.into_iter().map(|row| row[0].clone()).collect();
         assert_eq!(names, ["", "seen_90_times", "seen_3_times"]);
     }

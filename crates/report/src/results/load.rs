@@ -15,7 +15,7 @@ use crate::format::{approximate, clauses, count, cpu_share, list, milliseconds, 
 use crate::interval::with_unit;
 use crate::latency_table::latency_table;
 use crate::overview::{EXPLAIN, Overview, Sentence, diagnosis_advice};
-use crate::summary::{Summary, addresses, by_tier, cpu_use, failures, labelled};
+use crate::summary::{Summary, addresses, busiest_tier, by_tier, cpu_use, failures, labelled};
 use crate::trial::Metric;
 use crate::view::ResultView;
 
@@ -55,6 +55,7 @@ pub fn overview(result: &LoadResult, capacity: &str, explain: &str) -> Overview 
         Verdict::Fail => ("and missed the SLO", cause, diagnosis_advice(explain)),
         Verdict::Invalid => ("in an invalid trial", cause, "Fix that, and run it again.".into()),
     };
+    let bottleneck = bottleneck + &busiest_tier(&result.tier_cpu);
     let headline = format!("The server handled {served}, {ending}");
     let aside = (slos.len() == 1).then(|| clauses(&slos[0]));
     Overview { tone: result.verdict, headline, aside, bottleneck: bottleneck.into(), advice }

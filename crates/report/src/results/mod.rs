@@ -11,6 +11,7 @@ mod import;
 mod load;
 mod probe;
 mod profile;
+mod queries;
 mod replay;
 mod sample;
 mod scale;

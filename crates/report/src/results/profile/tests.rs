@@ -2,7 +2,7 @@
 
 use corewise_model::counters::{CounterMetrics, CounterRatios};
 use corewise_model::measurement::Measurement;
-use corewise_model::profile::{CallChain, CodeLayer, CostUnit, CpuProfile, StackFrame};
+use corewise_model::profile::{CallChain, CodeLayer, CostUnit, CpuProfile, Runtime, SourcePlace, StackFrame};
 use corewise_model::reading::Reading;
 use corewise_model::units::Span;
 use minijinja::value::Serde;
@@ -41,10 +41,10 @@ fn a_box_is_as_wide_as_its_share_and_coloured_by_its_cost_per_request() {
     let many = trial(2000, &[("main;lock", 1200), ("main;parse", 200), ("main;send", 600)]);
     let page = rendered(Some(&few), &many);
     for part in [
-        r#"class="unchanged" x="0.0%" y="17" width="100.0%" height="17"><title>main"#,
-        r#"class="doubled" x="0.0%" y="34" width="60.0%" height="17"><title>lock"#,
+        r#"class="application" x="0.0%" y="17" width="100.0%" height="17"><title>main"#,
+        r#"class="application doubled" data-mark="▲▲ " x="0.0%" y="34" width="60.0%" height="17"><title>lock"#,
         "60% of the samples, 100 µs → 6 ms per request",
-        r#"class="cheaper" x="60.0%" y="34" width="10.0%" height="17"><title>parse"#,
+        r#"class="application cheaper" data-mark="▼ " x="60.0%" y="34" width="10.0%" height="17"><title>parse"#,
         "2.9 ms → 3 ms per request (within sampling noise)",
     ] {
         assert!(page.contains(part), "no {part} in {page}");
@@ -64,6 +64,21 @@ fn names_are_escaped_and_the_graph_stays_small() {
     );
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script"));
     assert!(page.len() < 500_000 && page.contains(">leaf\n"), "{}", page.len());
+}
+
+#[test]
+fn the_users_code_stands_out_with_its_file_and_the_end_of_its_name() {
+    let own = format!("{}render_rows", "shop.".repeat(40));
+    let mut measured = trial(1, &[(&format!("first;a;b;c;last;{own};interpreter"), 100)]);
+    let Some(Reading::Value(profile)) = &mut measured.profile else { unreachable!() };
+    let place = SourcePlace { runtime: Runtime::Python, file: Some("views.py".to_owned()), line: Some(88) };
+    profile.frames[..6].iter_mut().for_each(|frame| frame.source = Some(place.clone()));
+    profile.frames[..5].iter_mut().for_each(|frame| frame.layer = CodeLayer::Library);
+    // Equal costs leave the colours to the layers.
+    let page = rendered(Some(&measured), &measured);
+    let classes = page.split("<g>\n<svg class=\"").skip(1).map(|row| row.split('"').next().unwrap());
+    assert_eq!(Vec::from_iter(classes), ["plain", "library", "plain", "library", "application", "library"]);
+    assert!(page.contains("shop.render_rows\nviews.py:88\n") && page.contains("shop.render_rows</text>"), "{page}");
 }
 
 #[test]
