@@ -14,7 +14,8 @@ const MAX_METRIC_NAME_WIDTH: usize = 20;
 /// One line, with no newline or colour. Its columns align with those of other trials under the same SLOs. If the SLOs
 /// give different verdicts, it lists them in order.
 pub fn trial_line(number: usize, trial: &Trial, slos: &[Slo]) -> String {
-    let mut line = format!("{number:>2} {:<8} {:>9}  ", trial.spec.purpose, short_load(trial.spec.load));
+    let load = if trial.spec.profile.is_some() { "stages".to_owned() } else { short_load(trial.spec.load) };
+    let mut line = format!("{number:>2} {:<8} {load:>9}  ", trial.spec.purpose);
     if let Some((what, failure)) = server_failure(trial) {
         line += &format!("{what}: {}", printable(&failure.message));
     } else if let Some(measured) = trial.measurement() {

@@ -128,7 +128,7 @@ fn staged(keys: &RunKeys, unit: LoadUnit) -> Result<(Load, LoadProfile), BadInpu
             "--stage needs a workload of requests or visits; corewise replay follows a recording's own rate"
         );
     } else if keys.duration.is_some() {
-        return refuse!("the stages add up to the duration; leave out --duration");
+        return refuse!("give --stage or --duration, not both");
     } else if profile.stages.len() > MAX_STAGES {
         return refuse!("there may be {MAX_STAGES} stages at most");
     } else if profile.peak() == 0.0 {

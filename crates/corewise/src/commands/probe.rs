@@ -34,6 +34,11 @@ pub fn run(Arguments { reveal, common }: Arguments) -> Result<CommandResult, Com
     let mut request = common.request()?;
     request.study.run.out = None;
     let mut runner = Runner::new(RunCommand::Probe, request, |_| Ok(()))?;
+    if runner.experiment.setup.workload.playlist().is_some() {
+        let instead =
+            "corewise replay sends it, and corewise workload import turns a HAR file into a workload to probe";
+        return Err(BadInput(format!("probe takes no recording: {instead}")).into());
+    }
     runner.experiment.reveals_transcript = reveal;
     let question = ProbeQuestion { seed: runner.experiment.study.run.seed.unwrap_or_default(), masked: !reveal };
     runner.run(&question, &[Default::default()], Duration::ZERO)

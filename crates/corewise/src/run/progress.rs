@@ -81,7 +81,8 @@ impl Progress {
             self.line(&printable(&format!("   {}", spec.deployment)));
             self.heading = spec.deployment.clone();
         }
-        self.bar.set_message(spec.load.to_string());
+        let stages = if spec.profile.is_some() { "stages of up to " } else { "" };
+        self.bar.set_message(format!("{stages}{}", spec.load));
     }
 
     /// Shows one more second of a trial. Where there is no terminal, that is a line every so often.

@@ -50,7 +50,7 @@ impl Secrets {
                 *header = self.in_header(header);
             }
             for body in entry.request_body.iter_mut().chain(&mut entry.response_body) {
-                *body = own.in_output(body);
+                *body = own.in_output(&if is_markup(body) { plain_text(body) } else { body.clone() });
             }
         }
     }
@@ -101,10 +101,14 @@ fn replaced(pattern: &str, text: &str, with: &str) -> String {
     String::from_utf8_lossy(&regex.replace_all(text.as_bytes(), with.as_bytes())).into_owned()
 }
 
+fn is_markup(body: &str) -> bool {
+    body.trim_start().starts_with('<')
+}
+
 /// A body on one line. Of HTML, only the text stays.
 fn plain_text(body: &str) -> String {
-    let markup = r"(?is)<script.*?(</script>|$)|<style.*?(</style>|$)|<[^>]*(>|$)";
-    let text = if body.trim_start().starts_with('<') { replaced(markup, body, " ") } else { body.to_owned() };
+    let markup = r"(?is)<script.*?(</script>|$)|<style.*?(</style>|$)|<[^>]*(>|$)|&nbsp;";
+    let text = if is_markup(body) { replaced(markup, body, " ") } else { body.to_owned() };
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 

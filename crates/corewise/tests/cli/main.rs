@@ -32,6 +32,7 @@ mod placement;
 mod probe;
 mod profile;
 mod protocol;
+mod queries;
 mod ramps;
 mod replay;
 mod runs;

@@ -53,9 +53,10 @@ impl SetupSchedule {
             let Measurement { setup_requests, transcript, failures, halt, .. } = run()?;
             self.last_retry = (is_stale || !failures.is_empty()).then(Instant::now);
             // Once it has worked, the requests go on with what it gave, and fail if that is no longer accepted.
-            let failed = failures.into_iter().next().filter(|_| runs == 0);
-            let halt = halt.or(failed.map(|it| Halt::SetupFailed(Failure { class: "set-up".to_owned(), ..it })));
-            self.measured.merge(Measurement { setup_requests, transcript, halt, ..Measurement::default() });
+            let mut failures =
+                Vec::from_iter(failures.into_iter().map(|it| Failure { class: "set-up".to_owned(), ..it }));
+            let halt = halt.or_else(|| failures.pop_if(|_| runs == 0).map(Halt::SetupFailed));
+            self.measured.merge(Measurement { setup_requests, transcript, failures, halt, ..Measurement::default() });
         }
         if std::mem::take(&mut self.is_forgotten) || job.setups.version() > self.known.0 {
             let state = job.setups.state();

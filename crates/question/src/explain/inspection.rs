@@ -1,7 +1,7 @@
 //! The trials that inspect a saturated server: one for the profiler, and one for each pass of the hardware counters.
 
 use corewise_model::doubts::Doubt;
-use corewise_model::load::Load;
+use corewise_model::load::{Load, LoadUnit};
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
 use corewise_model::trial::{Instrument, Trial, TrialOutcome, TrialPurpose, TrialSpec};
@@ -19,6 +19,9 @@ const MAX_PASS_SECONDS: f64 = 3.0;
 const MIN_TRIAL_SECONDS: f64 = 0.2;
 /// The share of a trial that is warm-up, for connections to open and queues to fill.
 const WARM_UP_SHARE: f64 = 0.15;
+/// All visitors begin at their first pages, so each must send many requests for the trial to have the workload's mix.
+const REQUESTS_EACH: f64 = 40.0;
+const MIN_VISITORS_PER_CPU: usize = 8;
 /// Above this error rate, the profile shows other work than serving requests.
 const MAX_ERROR_SHARE: Share = Share(0.05);
 
@@ -38,7 +41,16 @@ pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Tri
     let [warmup, duration] = [WARM_UP_SHARE, 1.0 - WARM_UP_SHARE]
         .map(|part| Span::from_millis((part * seconds.max(MIN_TRIAL_SECONDS) * 1e3) as u64));
     let seed = driver.search.seed.wrapping_add(history.len() as u64);
-    let spec = TrialSpec::new(TrialPurpose::Inspect, saturating_load(driver)?, warmup, duration, seed);
+    let load = match saturating_load(driver)? {
+        Load::Connections(Count(connections)) if driver.search.scale.unit != LoadUnit::RequestsPerSecond => {
+            let measured = || driver.history.iter().filter_map(|trial| trial.measurement());
+            let requests = measured().map(|it| it.achieved().0).fold(0.0, f64::max) * seconds;
+            let least = MIN_VISITORS_PER_CPU * measured().map(Measurement::server_cpu_count).max().unwrap_or(1).max(1);
+            Load::Connections(Count(connections.min(((requests / REQUESTS_EACH) as u32).max(least as u32))))
+        }
+        load => load,
+    };
+    let spec = TrialSpec::new(TrialPurpose::Inspect, load, warmup, duration, seed);
     Some(TrialSpec { deployment: deployment.clone(), instrument: Some(instrument), ..spec })
 }
 

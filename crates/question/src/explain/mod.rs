@@ -3,6 +3,7 @@
 mod endpoints;
 mod functions;
 mod inspection;
+mod queries;
 mod result;
 
 use std::collections::BTreeMap;

@@ -12,7 +12,7 @@ use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
 
 use super::endpoints::MixSteps;
-use super::functions;
+use super::{functions, queries};
 use crate::diagnosis::{self, DeploymentTrials};
 use crate::signatures;
 
@@ -101,7 +101,8 @@ pub fn of_trials(
         Some(functions::ranked(profile, &trial.backend_tiers.clone().unwrap_or_default()))
     });
     let application_functions = profiled.unwrap_or_default();
-    let result = ExplainResult { findings, functions, points, slo, endpoints, application_functions };
+    let queries = many.representative().map(queries::costs).unwrap_or_default();
+    let result = ExplainResult { findings, functions, points, queries, slo, endpoints, application_functions };
     Some(ResultDetails::Explain(Box::new(result)))
 }
 

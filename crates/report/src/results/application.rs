@@ -5,7 +5,7 @@ use corewise_model::finding::FindingCode;
 use corewise_model::profile::CodeLayer;
 use corewise_model::results::Interval;
 use corewise_model::results::explain::ExplainResult;
-use corewise_model::units::Share;
+use corewise_model::units::{Share, significant};
 use corewise_model::verdict::Verdict;
 
 use crate::format::{approximate, count, headed, milliseconds, or_dash};
@@ -22,7 +22,7 @@ fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
 
-/// Sentences on the costliest endpoint and function.
+/// Sentences on the costliest endpoint and function, and on an N+1 query.
 pub fn opening(result: &ExplainResult) -> Vec<String> {
     let endpoint = result.endpoints.first().map(|top| {
         let (cpu, requests) = (percent(top.cpu_share.0), percent(top.request_share.0));
@@ -34,7 +34,10 @@ pub fn opening(result: &ExplainResult) -> Vec<String> {
         let place = top.place().map(|place| format!(" ({place})")).unwrap_or_default();
         format!("{} of all CPU time is under {}{place}.", percent(top.share.0), top.name)
     });
-    endpoint.into_iter().chain(function).collect()
+    let repeated = result.queries.iter().find(|query| query.n_plus_one);
+    let query =
+        repeated.map(|it| format!("One query runs {} times for each request.", significant(it.calls_per_request, 2)));
+    endpoint.into_iter().chain(function).chain(query).collect()
 }
 
 pub fn summaries(result: &ExplainResult) -> Vec<Summary> {

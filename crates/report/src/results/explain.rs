@@ -9,7 +9,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
-use super::{application, profile};
+use super::{application, profile, queries};
 use crate::charts::chart::Section;
 use crate::charts::telemetry;
 use crate::format::{clauses, cpu_share, milliseconds, or_dash};
@@ -33,6 +33,7 @@ impl ResultView for ExplainResult {
         let counters = counters.map(|many| profile::counters(few.and_then(|few| few.counters.as_ref()), many));
         application::summaries(self)
             .into_iter()
+            .chain(queries::summary(&self.queries))
             .chain(findings)
             .chain([points_summary(self)])
             .chain(functions_summary(self))
@@ -201,6 +202,7 @@ mod tests {
             functions: sampled,
             points: Vec::new(),
             slo: None,
+            queries: Vec::new(),
             endpoints: Vec::new(),
             application_functions: Vec::new(),
         };

@@ -12,6 +12,7 @@ mod import;
 mod load;
 mod probe;
 mod profile;
+mod queries;
 mod replay;
 mod sample;
 mod scale;
