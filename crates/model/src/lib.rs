@@ -50,6 +50,7 @@ pub mod trend;
 pub mod trial;
 pub mod units;
 pub mod verdict;
+pub mod waiting;
 
 /// The version of the JSON output, the study file and the run folder.
 pub const FORMAT_VERSION: u32 = 1;

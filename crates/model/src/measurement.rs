@@ -20,6 +20,7 @@ use crate::telemetry::Telemetry;
 use crate::timeline::Timeline;
 use crate::transcript::TranscriptEntry;
 use crate::units::{Rate, Share, Span, readable_number};
+use crate::waiting::WaitSamples;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measurement {
@@ -82,6 +83,9 @@ pub struct Measurement {
     pub telemetry: Vec<Telemetry>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Reading<CpuProfile>>,
+    /// Where the profiler found Python and PHP workers blocked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<WaitSamples>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub counters: Option<Reading<CounterReadings>>,
     /// The costliest SQL statements of each database server. Empty unless the trial was profiled.
@@ -270,6 +274,7 @@ impl Measurement {
         self.setup_requests += other.setup_requests;
         self.transcript.extend(other.transcript);
         self.statements.extend(other.statements);
+        self.waits.extend(other.waits);
         self.halt = self.halt.take().or(other.halt);
         self.connections_opened += other.connections_opened;
         add(&mut self.statuses, other.statuses);

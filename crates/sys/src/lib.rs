@@ -10,6 +10,8 @@ pub mod memory_policy;
 pub mod memory_read;
 pub mod perf_output;
 pub mod pinned_threads;
+pub mod preemption;
+pub mod process_memory;
 pub mod sockets;
 pub mod supervisor;
 pub mod threads;

@@ -373,6 +373,18 @@ registry! {
             }))
             .join(" "),
         };
+        /// Python or PHP functions could not be read, so the interpreter's own are shown. Follow the remedy given.
+        INTERPRETER_UNREAD: Note = interpreter_unread(tier: &str, reason: &str, remedy: &str) {
+            symptom: format!("The profile lacks the application's functions in the {tier} tier: {reason}."),
+            cause: "Their time is credited to the interpreter's native functions.",
+            remedy: remedy,
+        };
+        /// Python or PHP stacks were read late, which favours functions that wait. Grant `CAP_SYS_NICE`.
+        LATE_STACKS: Warning = late_stacks(share: Share) {
+            symptom: format!("{share} of the Python or PHP stacks were read late."),
+            cause: "A thread had run on by then, so functions that wait are credited with too much CPU time.",
+            remedy: "Run as root, or grant corewise CAP_SYS_NICE (docker run --cap-add SYS_NICE).",
+        };
         /// The profiler dropped samples, so costs read low. Leave corewise a free core.
         LOST_SAMPLES: Warning = lost_samples(share: Share) {
             symptom: format!("The profiler lost {share} of its samples."),

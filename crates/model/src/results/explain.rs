@@ -13,6 +13,7 @@ use crate::reading::Reading;
 use crate::results::Capacity;
 use crate::slo::Slo;
 use crate::units::Share;
+use crate::waiting::RequestTime;
 
 /// The result of `explain`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,6 +36,10 @@ pub struct ExplainResult {
     /// The functions to look at, by their time with callees, largest first. Empty without a profile.
     #[serde(default)]
     pub application_functions: Vec<ApplicationFunction>,
+    /// What a request's time is spent on, on many cores. Null without telemetry of an open loop, or if the server's
+    /// threads work for longer than the requests last.
+    #[serde(default)]
+    pub waiting: Option<RequestTime>,
 }
 
 /// One deployment at its limit.

@@ -3,6 +3,7 @@
 mod advice;
 mod cores;
 mod environment;
+mod request_time;
 mod runtime_locks;
 mod scaling;
 mod tiers;
@@ -17,8 +18,11 @@ use corewise_model::measurement::Measurement;
 use corewise_model::profile_costs::FunctionCost;
 use corewise_model::reading::Reading;
 use corewise_model::results::Capacity;
+use corewise_model::slo::Slo;
 use corewise_model::trial::{Instrument, Trial, TrialPurpose};
 use corewise_model::units::Share;
+use corewise_model::verdict::Verdict;
+use corewise_model::waiting::RequestTime;
 
 use self::view::{TrialView, max_by_value};
 use crate::{gain, signatures};
@@ -96,6 +100,19 @@ impl<'a> DeploymentTrials<'a> {
 /// The costliest functions of `many`, with their potential gains if `few` has a comparable profile.
 pub fn functions(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<FunctionCost> {
     many.measured().map(|many| gain::functions(few.and_then(DeploymentTrials::measured), many)).unwrap_or_default()
+}
+
+/// Where a request's time goes in the trials near the capacity: those that meet the SLO, if any does.
+pub fn request_time(many: &DeploymentTrials, history: &[Trial], slo: Option<&Slo>) -> Option<RequestTime> {
+    let mut near = many.near_capacity.clone();
+    let passes = |trial: &&Trial| slo.is_some_and(|slo| trial.verdict(slo) == Verdict::Pass);
+    if near.iter().any(passes) {
+        near.retain(passes);
+    }
+    let deployment = &near.first()?.spec.deployment;
+    let light = history.iter().rfind(|it| it.spec.purpose == TrialPurpose::Light && it.spec.deployment == *deployment);
+    let views: Vec<_> = near.into_iter().filter_map(TrialView::of).collect();
+    request_time::split(&views, light.and_then(Trial::measurement), many.measured().map_or(&[], |it| &it.waits))
 }
 
 /// All bottlenecks of `many`, likeliest first. Never empty. `few` is the same deployment on fewer cores.

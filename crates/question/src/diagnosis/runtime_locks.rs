@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use corewise_model::finding::{Finding, FindingCode};
-use corewise_model::profile::CpuProfile;
+use corewise_model::profile::{CpuProfile, Runtime};
 use corewise_model::telemetry::ThreadState;
 use corewise_model::units::{counted, significant};
 
@@ -42,7 +42,11 @@ fn mostly_interprets(profile: &CpuProfile, tier: &str) -> bool {
     let is_python = |module: &str| module.trim_start_matches("lib").strip_prefix("python").is_some_and(has_lock);
     let (mut inside, mut all) = (0, 0);
     for (_, frames, samples) in profile.stacks().filter(|(name, ..)| *name == tier) {
-        inside += samples * u64::from(frames.last().is_some_and(|frame| is_python(&frame.module)));
+        inside += samples
+            * u64::from(frames.last().is_some_and(|frame| match &frame.source {
+                Some(source) => source.runtime == Runtime::Python,
+                None => is_python(&frame.module),
+            }));
         all += samples;
     }
     2 * inside > all

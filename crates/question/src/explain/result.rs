@@ -102,7 +102,8 @@ pub fn of_trials(
     });
     let application_functions = profiled.unwrap_or_default();
     let queries = many.representative().map(queries::costs).unwrap_or_default();
-    let result = ExplainResult { findings, functions, points, queries, slo, endpoints, application_functions };
+    let waiting = diagnosis::request_time(&many, history, slo.as_ref());
+    let result = ExplainResult { findings, functions, points, queries, slo, endpoints, application_functions, waiting };
     Some(ResultDetails::Explain(Box::new(result)))
 }
 

@@ -9,7 +9,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
 
-use super::{application, profile, queries};
+use super::{application, profile, queries, request_time};
 use crate::charts::chart::Section;
 use crate::charts::telemetry;
 use crate::format::{clauses, cpu_share, milliseconds, or_dash};
@@ -35,6 +35,7 @@ impl ResultView for ExplainResult {
             .into_iter()
             .chain(queries::summary(&self.queries))
             .chain(findings)
+            .chain(self.waiting.as_ref().map(request_time::summary))
             .chain([points_summary(self)])
             .chain(functions_summary(self))
             .chain(counters)
@@ -202,6 +203,7 @@ mod tests {
             functions: sampled,
             points: Vec::new(),
             slo: None,
+            waiting: None,
             queries: Vec::new(),
             endpoints: Vec::new(),
             application_functions: Vec::new(),

@@ -14,6 +14,7 @@ mod probe;
 mod profile;
 mod queries;
 mod replay;
+mod request_time;
 mod sample;
 mod scale;
 mod sizing;

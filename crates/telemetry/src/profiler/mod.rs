@@ -3,6 +3,7 @@
 mod access;
 mod arch;
 mod counting;
+mod interpreters;
 mod sampling;
 mod symbols;
 
@@ -54,7 +55,10 @@ impl AttachedInstrument {
     pub fn finish(self, measurement: &mut Measurement) -> Vec<Doubt> {
         match self {
             Self::Profiler(sampler) => {
-                let result = sampler.and_then(StackSampler::finish);
+                let result = sampler.and_then(StackSampler::finish).map(|((profile, waits), doubts)| {
+                    measurement.waits = waits;
+                    (profile, doubts)
+                });
                 let failure = result.as_ref().err().map(|reason| Doubt::profile_unavailable(reason));
                 record(result, &mut measurement.profile).into_iter().chain(failure).collect()
             }

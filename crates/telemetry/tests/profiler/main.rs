@@ -2,5 +2,6 @@
 #![cfg(test)]
 
 mod counters;
+mod interpreters;
 mod rig;
 mod samples;

@@ -13,6 +13,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::profile::CpuProfile;
 use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
+use corewise_model::waiting::WaitSamples;
 use corewise_telemetry::profiler::AttachedInstrument;
 use rustix::process::{Pid, Signal, Uid, kill_process_group};
 use tempfile::TempDir;
@@ -79,7 +80,7 @@ impl Subject {
         let (tiers, mut cpu_seconds) = ([self.watch.clone()], 0.0);
         let (measured, doubts) = observe(&Instrument::Profiler, &tiers, || cpu_seconds = self.work_for(seconds, begin));
         let Some(Reading::Value(profile)) = measured.profile else { panic!("{doubts:?}") };
-        Profiled { profile, doubts, cpu_seconds }
+        Profiled { profile, waits: measured.waits, doubts, cpu_seconds }
     }
 }
 
@@ -113,6 +114,7 @@ pub fn as_nobody<T: Send>(test: impl FnOnce() -> T + Send) -> T {
 #[derive(Debug)]
 pub struct Profiled {
     pub profile: CpuProfile,
+    pub waits: Vec<WaitSamples>,
     pub doubts: Vec<Doubt>,
     pub cpu_seconds: f64,
 }

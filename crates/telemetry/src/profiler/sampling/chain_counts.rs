@@ -1,7 +1,7 @@
 //! Counts call chains, first by address and then by name, in bounded memory.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use corewise_host::TierProcesses;
 use corewise_model::doubts::Doubt;
@@ -17,13 +17,12 @@ const MAX_COMPLETE_CHAINS: usize = 4000;
 /// A larger share of samples without symbols could hide a function that matters, and raises a doubt.
 const MAX_UNSYMBOLISED: Share = Share(0.05);
 
-/// The samples of each tier and chain.
-type SamplesByChain<T> = HashMap<(usize, Vec<T>), u64>;
-
 pub struct ChainCounts {
     tiers: Vec<String>,
-    /// Innermost first.
-    unnamed: SamplesByChain<CodeAddress>,
+    /// The samples by tier, interpreted frames (outermost first) and native addresses (innermost first).
+    unnamed: HashMap<(usize, Vec<u32>, Vec<CodeAddress>), u64>,
+    /// The modules of the interpreters whose stacks are read. They are no part of the application.
+    interpreters: HashSet<u32>,
     names: Symbolizer,
     named: NamedChains,
 }
@@ -32,18 +31,40 @@ pub struct ChainCounts {
 struct NamedChains {
     frames: Vec<StackFrame>,
     numbers: HashMap<StackFrame, u32>,
-    /// Outermost first.
-    chains: SamplesByChain<u32>,
+    /// The samples by tier and frames, outermost first.
+    chains: HashMap<(usize, Vec<u32>), u64>,
 }
 
 impl ChainCounts {
     pub fn new(tiers: &[TierProcesses]) -> Self {
-        let (unnamed, names, named) = Default::default();
-        Self { tiers: tiers.iter().map(|tier| tier.tier().to_owned()).collect(), unnamed, names, named }
+        let (unnamed, interpreters, names, named) = Default::default();
+        Self { tiers: tiers.iter().map(|tier| tier.tier().to_owned()).collect(), unnamed, interpreters, names, named }
     }
 
-    pub fn add(&mut self, tier: usize, addresses: Vec<CodeAddress>, modules: &Modules) {
-        *self.unnamed.entry((tier, addresses)).or_default() += 1;
+    pub fn mark_interpreter(&mut self, code: CodeAddress) {
+        if let CodeAddress::File { module, .. } = code {
+            self.interpreters.insert(module);
+        }
+    }
+
+    fn is_interpreter(&self, address: &CodeAddress) -> bool {
+        matches!(address, CodeAddress::File { module, .. } if self.interpreters.contains(module))
+    }
+
+    /// Counts a sample. Its `interpreted` frames, if any, take the place of the interpreter and of all that called it.
+    /// What the interpreter called, in libraries and in the kernel, stays.
+    pub fn add(
+        &mut self,
+        tier: usize,
+        interpreted: Vec<StackFrame>,
+        mut addresses: Vec<CodeAddress>,
+        modules: &Modules,
+    ) {
+        if !interpreted.is_empty() {
+            addresses.truncate(addresses.iter().take_while(|address| !self.is_interpreter(address)).count());
+        }
+        let interpreted = interpreted.into_iter().map(|frame| self.named.number(frame)).collect();
+        *self.unnamed.entry((tier, interpreted, addresses)).or_default() += 1;
         if self.unnamed.len() >= MAX_RAW_CHAINS {
             self.name(modules);
             self.named.shorten_beyond(10 * MAX_COMPLETE_CHAINS);
@@ -51,12 +72,15 @@ impl ChainCounts {
     }
 
     fn name(&mut self, modules: &Modules) {
-        let frames =
-            self.names.of(self.unnamed.keys().flat_map(|(_, addresses)| addresses).copied().collect(), modules);
+        let mut frames =
+            self.names.of(self.unnamed.keys().flat_map(|(.., addresses)| addresses).copied().collect(), modules);
+        for (_, frame) in frames.iter_mut().filter(|(address, _)| self.is_interpreter(address)) {
+            frame.layer = CodeLayer::Library;
+        }
         let numbers: HashMap<_, _> =
             frames.into_iter().map(|(address, frame)| (address, self.named.number(frame))).collect();
-        for ((tier, addresses), samples) in self.unnamed.drain() {
-            let mut chain: Vec<_> = addresses.iter().rev().map(|address| numbers[address]).collect();
+        for ((tier, mut chain, addresses), samples) in self.unnamed.drain() {
+            chain.extend(addresses.iter().rev().map(|address| numbers[address]));
             chain.dedup_by(|one, other| one == other && self.named.frames[*one as usize].function.is_none());
             *self.named.chains.entry((tier, chain)).or_default() += samples;
         }
@@ -90,7 +114,7 @@ impl NamedChains {
     }
 
     /// Keeps the `max` commonest chains complete. The rest keep only their innermost function and its caller in the
-    /// application, so that no function's own share changes.
+    /// application, so that no function's own share changes, and the application's functions of a language runtime.
     fn shorten_beyond(&mut self, max: usize) {
         let rare = self.number(StackFrame {
             function: None,
@@ -102,7 +126,13 @@ impl NamedChains {
             if let Some((&innermost, outer)) = chain.split_last().filter(|_| rank >= max) {
                 let calls =
                     |number: &&u32| **number != innermost && self.frames[**number as usize].is_application_function();
-                chain = [rare].into_iter().chain(outer.iter().rfind(calls).copied()).chain([innermost]).collect();
+                let caller = outer.iter().rposition(|number| calls(&number));
+                let is_kept = |&(depth, &number): &(usize, &u32)| {
+                    let frame = &self.frames[number as usize];
+                    Some(depth) == caller || (frame.source.is_some() && frame.is_application_function())
+                };
+                let kept = outer.iter().enumerate().filter(is_kept).map(|(_, &number)| number);
+                chain = [rare].into_iter().chain(kept).chain([innermost]).collect();
             }
             *self.chains.entry((tier, chain)).or_default() += samples;
         }

@@ -4,9 +4,14 @@
 //! symbolised afterwards.
 
 mod chain_counts;
+mod clock;
+mod interpreted;
 mod processes;
+mod records;
+mod ring_buffer;
 mod rings;
 pub mod unwind;
+mod waits;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,23 +24,31 @@ use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
 use corewise_model::profile::CpuProfile;
 use corewise_model::units::{Share, Span};
+use corewise_model::waiting::WaitSamples;
 use corewise_sys::affinity;
-use rustix::time::{ClockId, clock_gettime};
 
 use self::chain_counts::ChainCounts;
+use self::clock::now;
+use self::interpreted::InterpretedProcesses;
 use self::processes::Processes;
-use self::rings::{PerfRecord, Rings};
-use self::unwind::StackWalker;
+use self::records::PerfRecord;
+use self::rings::Rings;
+use self::unwind::{StackSample, StackWalker};
+use self::waits::WaitSampler;
 use crate::profiler::access::{self, InstrumentResult};
+use crate::profiler::interpreters::is_interpreter_library;
 
 /// The smallest buffer holds 300 ms of samples.
 const READ_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The samples of running threads, and those of blocked ones.
+type Samples = (CpuProfile, Vec<WaitSamples>);
 
 pub struct StackSampler {
     interval: Arc<TimeBounds>,
     /// A message asks the reader for its profile. Without one, it ends when this is dropped.
     finish: mpsc::Sender<()>,
-    reader: JoinHandle<Option<InstrumentResult<CpuProfile>>>,
+    reader: JoinHandle<Option<InstrumentResult<Samples>>>,
 }
 
 /// The measured interval in nanoseconds of CLOCK_MONOTONIC. A bound that is still in the future is `u64::MAX`.
@@ -59,9 +72,17 @@ impl StackSampler {
             walker: StackWalker::default(),
             chain_counts: ChainCounts::new(tiers),
             interval: interval.clone(),
+            tiers: tiers.iter().map(|tier| tier.tier().to_owned()).collect(),
+            interpreted: InterpretedProcesses::default(),
+            reads_stacks: false,
+            waits: WaitSampler::default(),
             taken: 0,
             lost: 0,
         };
+        for pid in tiers.iter().flat_map(TierProcesses::pids) {
+            reader.interpreted.examine(pid);
+        }
+        reader.start_reading_stacks();
         let (finish, asked) = mpsc::channel();
         let read = move || {
             avoid_cpus(&cpus);
@@ -84,14 +105,10 @@ impl StackSampler {
         self.interval.until.store(now(), Ordering::Relaxed);
     }
 
-    pub fn finish(self) -> InstrumentResult<CpuProfile> {
+    pub fn finish(self) -> InstrumentResult<Samples> {
         let result = self.finish.send(()).ok().and_then(|()| self.reader.join().ok().flatten());
         result.unwrap_or_else(|| Err("the profiler itself failed".to_owned()))
     }
-}
-
-fn now() -> u64 {
-    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_nanos() as u64
 }
 
 /// Moves this thread off the server's CPUs. If it has no others, the call fails and it stays.
@@ -106,6 +123,11 @@ struct RecordReader {
     walker: StackWalker,
     chain_counts: ChainCounts,
     interval: Arc<TimeBounds>,
+    tiers: Vec<String>,
+    interpreted: InterpretedProcesses,
+    /// Whether the threads that read Python and PHP stacks have been started.
+    reads_stacks: bool,
+    waits: WaitSampler,
     /// Records of any kind since the interval began, as the kernel does not say which kind it lost.
     taken: u64,
     lost: u64,
@@ -122,23 +144,56 @@ impl RecordReader {
         for (time, event) in events {
             self.taken += u64::from(time >= from);
             match event {
-                PerfRecord::Sample(sample) if (from..until).contains(&time) => {
-                    if let Some(process) = self.processes.find(sample.pid) {
-                        let (tier, addresses) = (process.tier, self.walker.walk(&sample, process));
-                        self.chain_counts.add(tier, addresses, self.processes.modules());
-                    }
-                }
+                PerfRecord::Sample(sample) => self.add(&sample, (from..until).contains(&time)),
                 PerfRecord::Lost(records) if time >= from => self.lost += records,
-                PerfRecord::Sample(_) | PerfRecord::Lost(_) => {}
-                PerfRecord::Forked { parent, child } => self.processes.forked(parent, child),
-                PerfRecord::Executed { pid } => self.processes.executed(pid),
-                PerfRecord::Mapped { pid, region } => self.processes.mapped(pid, region),
+                PerfRecord::Lost(_) => {}
+                PerfRecord::Forked { parent, child } => {
+                    self.processes.forked(parent, child);
+                    self.interpreted.forked(parent, child);
+                }
+                PerfRecord::Executed { pid } => {
+                    self.processes.executed(pid);
+                    self.interpreted.forget(pid);
+                }
+                PerfRecord::Mapped { pid, region } => {
+                    if is_interpreter_library(&region) {
+                        self.interpreted.forget(pid);
+                    }
+                    self.processes.mapped(pid, region);
+                }
             }
         }
         self.processes.refresh_if_stale();
+        self.start_reading_stacks();
+        if (from..until).contains(&now()) {
+            self.waits.sample(&mut self.interpreted);
+        }
     }
 
-    fn finish(mut self) -> InstrumentResult<CpuProfile> {
+    fn start_reading_stacks(&mut self) {
+        if !self.reads_stacks && self.interpreted.any_readable() {
+            self.rings.read_stacks_of(&self.interpreted.readable);
+            self.reads_stacks = true;
+        }
+    }
+
+    fn add(&mut self, sample: &StackSample, is_measured: bool) {
+        let Some(process) = self.processes.find(sample.pid) else { return };
+        let tier = process.tier;
+        if let Some(interpreter) = self.interpreted.examine(sample.pid) {
+            self.waits.saw_running(tier, sample.pid, sample.thread);
+            if let Some((code, _)) = process.locate(sample.pid, interpreter.code) {
+                self.chain_counts.mark_interpreter(code);
+            }
+        }
+        if is_measured {
+            let (interpreted, addresses) =
+                (self.interpreted.frames_of(tier, sample), self.walker.walk(sample, process));
+            self.chain_counts.add(tier, interpreted, addresses, self.processes.modules());
+        }
+    }
+
+    fn finish(mut self) -> InstrumentResult<Samples> {
         self.read();
         let [from, until] = self.bounds();
         let (unit, period, with_kernel) = (self.rings.unit, self.rings.period as f64, self.rings.with_kernel);
@@ -153,6 +208,8 @@ impl RecordReader {
         let share = Share::of(self.lost as f64, (self.lost + self.taken) as f64);
         let lost = (self.lost > 0).then_some(Doubt::lost_samples(share));
         let doubts = [(!with_kernel).then(access::user_only), chain_counts::missing_symbols(&profile), lost];
-        Ok((profile, doubts.into_iter().flatten().collect()))
+        let doubts =
+            self.interpreted.doubts(&self.tiers, profile.samples()).into_iter().chain(doubts.into_iter().flatten());
+        Ok(((profile, self.waits.finish(&self.tiers)), doubts.collect()))
     }
 }

@@ -1,20 +1,18 @@
 //! Opens the sampling events, and reads their records from one ring buffer for each CPU.
 
 use std::io;
-use std::path::PathBuf;
 
 use corewise_host::files;
 use corewise_model::counters::event::CYCLES;
 use corewise_model::cpus::CpuList;
 use corewise_model::profile::CostUnit;
 use corewise_sys::affinity;
-use perf_event::data::{Record, SampleRegsAbi};
 use perf_event::events::{Hardware, Software};
-use perf_event::{Builder, Clock, Counter, SampleFlag, Sampler};
+use perf_event::{Builder, Clock, Counter, SampleFlag};
 
-use super::unwind::StackSample;
+use super::records::PerfRecord;
+use super::ring_buffer::{ReadableProcesses, RingBuffer};
 use crate::profiler::counting::{Catalogue, EventSource, cpuinfo, cpuinfo_field};
-use crate::profiler::symbols::Region;
 use crate::profiler::{access, arch};
 
 /// The sampling rate. It is not round, to avoid lockstep with the server's timers.
@@ -23,24 +21,12 @@ const SAMPLE_HZ: u64 = 99;
 const STACK_BYTES: u32 = 16 << 10;
 /// The buffer sizes to try. An unprivileged user may always lock the second for each CPU.
 const RING_BYTES: [usize; 2] = [1 << 20, 512 << 10];
-/// `PERF_RECORD_MISC_COMM_EXEC`.
-const MISC_COMM_EXEC: u16 = 1 << 13;
-/// From `PERF_CONTEXT_MAX` on, a call chain's entries are markers.
-const CONTEXT_MARKERS: u64 = -4095_i64 as u64;
-
-pub enum PerfRecord {
-    Sample(StackSample),
-    Lost(u64),
-    Forked { parent: i32, child: i32 },
-    Executed { pid: i32 },
-    Mapped { pid: i32, region: Region },
-}
 
 pub struct Rings {
     pub unit: CostUnit,
     pub period: u64,
     pub with_kernel: bool,
-    rings: Vec<Sampler>,
+    rings: Vec<RingBuffer>,
     /// The events of single threads, which write to those rings.
     _threads: Vec<Counter>,
     /// Records that were read but are later than the time asked for.
@@ -90,7 +76,7 @@ impl Rings {
                 builder.attrs_mut().config = code.configs[0];
             }
             if let Coverage::AllThreads = coverage {
-                rings.push(builder.any_pid().enabled(true).build()?.sampled(bytes)?);
+                rings.push(RingBuffer::new(cpu, builder.any_pid().enabled(true).build()?.sampled(bytes)?));
                 continue;
             }
             // An event that is never enabled owns the buffer.
@@ -102,19 +88,20 @@ impl Rings {
                     followers.push(follower);
                 }
             }
-            rings.push(ring);
+            rings.push(RingBuffer::new(cpu, ring));
         }
         Ok(Self { unit, period, with_kernel, rings, _threads: followers, pending: Vec::new() })
+    }
+
+    /// From now on, the samples of `processes` get their Python or PHP stacks.
+    pub fn read_stacks_of(&self, processes: &ReadableProcesses) {
+        self.rings.iter().for_each(|ring| ring.read_stacks_of(processes));
     }
 
     /// The records up to a past `moment`, with their times, sorted across all CPUs.
     pub fn until(&mut self, moment: u64) -> Vec<(u64, PerfRecord)> {
         let mut events = std::mem::take(&mut self.pending);
-        for ring in &mut self.rings {
-            while let Some(record) = ring.next_record() {
-                events.extend(event(&record));
-            }
-        }
+        events.extend(self.rings.iter().flat_map(RingBuffer::take));
         events.sort_by_key(|&(time, _)| time);
         self.pending = events.split_off(events.partition_point(|&(time, _)| time <= moment));
         events
@@ -131,7 +118,7 @@ fn sampled(unit: CostUnit) -> (Builder<'static>, u64) {
     builder.sample(SampleFlag::TID | SampleFlag::TIME | parts).sample_period(per_second / SAMPLE_HZ);
     builder.sample_regs_user(arch::REGISTERS).sample_stack_user(STACK_BYTES).exclude_callchain_user(true);
     builder.exclude_idle(unit == CostUnit::Nanoseconds).clockid(Clock::MONOTONIC).sample_id_all(true);
-    builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true);
+    builder.mmap(true).mmap2(true).comm(true).comm_exec(true).task(true).wakeup_events(1);
     (builder, per_second / SAMPLE_HZ)
 }
 
@@ -139,37 +126,6 @@ fn cycles_per_second() -> Option<f64> {
     let kilohertz = files::value::<f64>("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
     let current = || Some(cpuinfo_field(&cpuinfo(), "cpu MHz")?.parse::<f64>().ok()? * 1e6);
     kilohertz.map(|kilohertz| kilohertz * 1e3).or_else(current).filter(|&rate| rate > 1e8)
-}
-
-fn event(record: &perf_event::Record) -> Option<(u64, PerfRecord)> {
-    let event = match record.parse_record().ok()? {
-        Record::Sample(sample) => {
-            let registers = sample.regs_user().filter(|registers| registers.abi == SampleRegsAbi::ABI_64);
-            let taken = StackSample {
-                pid: sample.pid()?.cast_signed(),
-                kernel: sample.callchain()?.iter().copied().filter(|&address| address < CONTEXT_MARKERS).collect(),
-                registers: registers.map(|registers| registers.regs.to_vec()).unwrap_or_default(),
-                stack: sample.stack_user().unwrap_or_default().to_vec(),
-            };
-            return Some((sample.time()?, PerfRecord::Sample(taken)));
-        }
-        Record::Lost(lost) => PerfRecord::Lost(lost.lost),
-        Record::Fork(fork) if fork.pid != fork.ppid => {
-            PerfRecord::Forked { parent: fork.ppid.cast_signed(), child: fork.pid.cast_signed() }
-        }
-        Record::Comm(comm) if record.misc() & MISC_COMM_EXEC != 0 => {
-            PerfRecord::Executed { pid: comm.pid.cast_signed() }
-        }
-        Record::Mmap2(map) => {
-            let (path, inode) = (PathBuf::from(map.filename_os()), map.ino()?);
-            let (addresses, device) = (map.addr..map.addr.checked_add(map.len)?, (map.maj()?, map.min()?));
-            let region = Region { addresses, offset: map.pgoff, device, inode, path };
-            PerfRecord::Mapped { pid: map.pid.cast_signed(), region }
-        }
-        _ => return None,
-    };
-    // Every record but a sample ends in its time.
-    Some((u64::from_ne_bytes(*record.to_contiguous().last_chunk()?), event))
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ use framehop::{FrameAddress, Unwinder as _};
 
 use super::processes::SampledProcess;
 use crate::profiler::arch;
+use crate::profiler::interpreters::InterpretedStack;
 use crate::profiler::symbols::CodeAddress;
 
 pub const SUPPORTED: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
@@ -11,12 +12,21 @@ const MAX_FRAMES: usize = 128;
 
 pub struct StackSample {
     pub pid: i32,
+    pub thread: i32,
+    /// None unless the process runs Python or PHP, and its stack could be read.
+    pub interpreted: Option<InterpretedSample>,
     /// The kernel's own call chain, innermost first.
     pub kernel: Vec<u64>,
     /// Those of [`arch::REGISTERS`], as they were when the thread last ran its own code.
     pub registers: Vec<u64>,
     /// From the stack pointer up.
     pub stack: Vec<u8>,
+}
+
+pub struct InterpretedSample {
+    pub stack: InterpretedStack,
+    /// Whether the thread may have run on before the stack was read.
+    pub is_late: bool,
 }
 
 #[derive(Default)]

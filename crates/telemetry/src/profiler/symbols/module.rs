@@ -62,7 +62,7 @@ impl Region {
     }
 
     /// Opens the mapped file itself, even if its path belongs to another mount namespace or now leads to a newer file.
-    fn open(&self, pid: i32) -> Option<File> {
+    pub fn open(&self, pid: i32) -> Option<File> {
         if self.path == Path::new(VDSO) {
             return own_vdso();
         }

@@ -1,0 +1,53 @@
+//! Where the time of the mean request goes.
+
+use corewise_model::units::{Share, readable_number, rounded};
+use corewise_model::verdict::Verdict;
+use corewise_model::waiting::{RequestTime, RequestTimePart, TimeKind, WaitingFunction};
+
+use crate::format::{headed, milliseconds};
+use crate::summary::{Summary, labelled};
+
+/// Smaller parts are only in the JSON.
+const MIN_SHARE: Share = Share(0.01);
+
+pub fn summary(time: &RequestTime) -> Summary {
+    let shown = || time.parts.iter().filter(|part| part.share >= MIN_SHARE);
+    let row = |part: &RequestTimePart| vec![label(part.kind).to_owned(), milliseconds(part.ms), part.share.to_string()];
+    let places = shown().filter_map(|part| Some((place_label(part.kind), describe(part.functions.first()?))));
+    let (mean, rate) = (milliseconds(time.mean_ms), readable_number(rounded(time.requests_per_second, 3)));
+    Summary {
+        explanation: vec![format!("At {rate} requests/s, the mean request takes {mean}.")],
+        facts: labelled(places),
+        table: headed(["", "Time", "Share"], shown().map(row)),
+        ..Summary::new(Verdict::Pass, "Where a request's time goes")
+    }
+}
+
+fn label(kind: TimeKind) -> &'static str {
+    match kind {
+        TimeKind::Running => "Running",
+        TimeKind::Cpu => "Waiting for a CPU",
+        TimeKind::Queue => "Queueing for a worker",
+        TimeKind::Backend => "Waiting for another tier",
+        TimeKind::Lock => "Waiting for a lock",
+        TimeKind::Disk => "Waiting for the disk",
+        TimeKind::Sleep => "Sleeping",
+        TimeKind::Other => "The network and other waits",
+    }
+}
+
+fn place_label(kind: TimeKind) -> &'static str {
+    match kind {
+        TimeKind::Backend => "Calls a tier in",
+        TimeKind::Lock => "Locks in",
+        TimeKind::Disk => "Uses the disk in",
+        _ => "Sleeps in",
+    }
+}
+
+/// `fetch_rates (shop/views.py:12), 98% of that wait`.
+fn describe(function: &WaitingFunction) -> String {
+    let line = function.line.map(|line| format!(":{line}")).unwrap_or_default();
+    let place = function.file.as_ref().map(|file| format!(" ({file}{line})")).unwrap_or_default();
+    format!("{}{place}, {} of that wait", function.name, function.share)
+}
