@@ -103,16 +103,15 @@ pub fn functions(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec
 }
 
 /// Where a request's time goes in the trials near the capacity: those that meet the SLO, if any does.
-pub fn request_time(many: &DeploymentTrials, history: &[Trial], slo: Option<&Slo>) -> Option<RequestTime> {
+pub fn request_time(many: &DeploymentTrials, slo: Option<&Slo>) -> Option<RequestTime> {
     let mut near = many.near_capacity.clone();
     let passes = |trial: &&Trial| slo.is_some_and(|slo| trial.verdict(slo) == Verdict::Pass);
     if near.iter().any(passes) {
         near.retain(passes);
     }
-    let deployment = &near.first()?.spec.deployment;
-    let light = history.iter().rfind(|it| it.spec.purpose == TrialPurpose::Light && it.spec.deployment == *deployment);
-    let views: Vec<_> = near.into_iter().filter_map(TrialView::of).collect();
-    request_time::split(&views, light.and_then(Trial::measurement), many.measured().map_or(&[], |it| &it.waits))
+    let [near, saturated] =
+        [&near, &many.saturated].map(|trials| Vec::from_iter(trials.iter().filter_map(|it| TrialView::of(it))));
+    request_time::split(&near, &saturated, many.measured().map_or(&[], |it| &it.waits))
 }
 
 /// All bottlenecks of `many`, likeliest first. Never empty. `few` is the same deployment on fewer cores.

@@ -102,7 +102,7 @@ pub fn of_trials(
     });
     let application_functions = profiled.unwrap_or_default();
     let queries = many.representative().map(queries::costs).unwrap_or_default();
-    let waiting = diagnosis::request_time(&many, history, slo.as_ref());
+    let waiting = diagnosis::request_time(&many, slo.as_ref());
     let result = ExplainResult { findings, functions, points, queries, slo, endpoints, application_functions, waiting };
     Some(ResultDetails::Explain(Box::new(result)))
 }

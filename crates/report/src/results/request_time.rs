@@ -13,7 +13,9 @@ const MIN_SHARE: Share = Share(0.01);
 pub fn summary(time: &RequestTime) -> Summary {
     let shown = || time.parts.iter().filter(|part| part.share >= MIN_SHARE);
     let row = |part: &RequestTimePart| vec![label(part.kind).to_owned(), milliseconds(part.ms), part.share.to_string()];
-    let places = shown().filter_map(|part| Some((place_label(part.kind), describe(part.functions.first()?))));
+    let named = shown().filter(|part| !part.functions.is_empty());
+    let places =
+        named.map(|part| (place_label(part.kind), Vec::from_iter(part.functions.iter().map(describe)).join(", ")));
     let (mean, rate) = (milliseconds(time.mean_ms), readable_number(rounded(time.requests_per_second, 3)));
     Summary {
         explanation: vec![format!("At {rate} requests/s, the mean request takes {mean}.")],
@@ -45,9 +47,9 @@ fn place_label(kind: TimeKind) -> &'static str {
     }
 }
 
-/// `fetch_rates (shop/views.py:12), 98% of that wait`.
+/// `fetch_rates (shop/views.py:12)`.
 fn describe(function: &WaitingFunction) -> String {
     let line = function.line.map(|line| format!(":{line}")).unwrap_or_default();
     let place = function.file.as_ref().map(|file| format!(" ({file}{line})")).unwrap_or_default();
-    format!("{}{place}, {} of that wait", function.name, function.share)
+    format!("{}{place}", function.name)
 }

@@ -5,7 +5,7 @@ use corewise_model::profile::Runtime;
 use super::memory::{Fields, Memory};
 use super::{Function, FunctionCache, InterpretedStack, MAX_FRAMES, Unreadable};
 
-pub const SUPPORTED: &str = "Use PHP 8.1, 8.2 or 8.5, built without thread safety (NTS).";
+pub const SUPPORTED: &str = "Use PHP 8.1 to 8.5, built without thread safety (NTS).";
 
 /// `zend_execute_data`.
 const FRAME_FUNCTION: usize = 24;
@@ -38,8 +38,9 @@ impl Php {
         let first_module = memory.word(memory.word(modules, TABLE_ENTRIES)?, 0)?;
         // PHP changes this number with each minor version, and keeps its layouts in between.
         let (current_frame, path) = match memory.fields::<8>(first_module)?.int(MODULE_API)? {
-            20210902 => (488, 144),
+            20210902 | 20230831 => (488, 144),
             20220829 => (488, 152),
+            20240924 => (488, 168),
             20250925 => (512, 168),
             api => {
                 let reason = format!("corewise does not know this version of PHP (API {api})");

@@ -80,9 +80,9 @@ fn php_file(path: &str, exists: impl Fn(&Path) -> bool) -> (String, CodeLayer) {
     }
     let (name, folders) = (file_name(path), || Path::new(path).ancestors().skip(1));
     let has = |folder: &Path, file| exists(&folder.join(file));
-    let is_core_name =
-        (name.starts_with("wp-") && name != "wp-config.php") || matches!(name, "index.php" | "xmlrpc.php");
-    if is_core_name && folders().next().is_some_and(|folder| has(folder, "wp-includes")) {
+    let is_core_name = name.starts_with("wp-") || matches!(name, "index.php" | "xmlrpc.php");
+    // wp-config.php may lie elsewhere. It is the user's, but all that it does is to start WordPress.
+    if name == "wp-config.php" || (is_core_name && folders().next().is_some_and(|folder| has(folder, "wp-includes"))) {
         return (name.to_owned(), CodeLayer::Library);
     }
     let root = ["composer.json", "index.php"].into_iter().find_map(|file| folders().find(|folder| has(folder, file)));
@@ -118,7 +118,7 @@ mod tests {
         for (path, short, layer) in [
             ("/usr/share/wordpress/index.php", "index.php", Library),
             ("/usr/share/wordpress/wp-settings.php", "wp-settings.php", Library),
-            ("/usr/share/wordpress/wp-config.php", "wp-config.php", Application),
+            ("/var/www/wp-config.php", "wp-config.php", Library),
             ("/usr/share/wordpress/wp-includes/blocks/query.php", "wp-includes/blocks/query.php", Library),
             ("/var/lib/wordpress/wp-content/themes/plain/index.php", "themes/plain/index.php", Application),
             ("/usr/share/php/Twig/Template.php", "Twig/Template.php", Library),

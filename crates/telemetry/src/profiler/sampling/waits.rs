@@ -54,7 +54,8 @@ impl WaitSampler {
             let stack = stack.filter(|stack| !stack.is_empty() && state::of_thread(thread.pid, id) == Ok(Some(state)));
             let Some(frames) = stack.map(|stack| processes.frames(thread.pid, &stack)) else { continue };
             let mut called = frames.iter().rev().take_while(|frame| !frame.is_application_function());
-            if !called.any(waits_for_work) {
+            let is_idle = frames.iter().any(StackFrame::is_application_function) && called.any(waits_for_work);
+            if !is_idle {
                 let function = frames.into_iter().rfind(StackFrame::is_application_function);
                 *thread.waits.entry((state, function)).or_default() += 1;
             }
