@@ -126,7 +126,7 @@ impl Times {
         times.latency.is_normal().then_some(times)
     }
 
-    /// None if the threads work for longer than the requests last.
+    /// They may add up to a little more than the latency. None if the threads work for longer than the requests last.
     fn parts(&self) -> Option<Vec<(TimeKind, f64)>> {
         let (own, most) = (self.running + self.run_queue, MAX_OVERSHOOT * self.latency);
         (own <= most).then_some(())?;
@@ -135,9 +135,9 @@ impl Times {
         let service = own + blocked.iter().sum::<f64>();
         // An event loop never blocks on its back ends, yet its requests wait at least for their work.
         blocked[0] = blocked[0].max(self.backends);
-        let (room, all_blocked) = ((self.latency - own).max(0.0), blocked.iter().sum::<f64>());
+        let (room, all_blocked) = (most - own, blocked.iter().sum::<f64>());
         let blocked = blocked.map(|time| if all_blocked > room { time * room / all_blocked } else { time });
-        let rest = (room - all_blocked).max(0.0);
+        let rest = (self.latency - own - all_blocked).max(0.0);
         // Workers that are mostly free cannot explain a long wait.
         let queue = rest.min(QUEUE_MARGIN * service * service / (self.available - service).max(0.0));
         let unblocked = [

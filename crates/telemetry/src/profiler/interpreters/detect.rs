@@ -11,7 +11,8 @@ use object::{Endianness, Object, ObjectSegment, ObjectSymbol, ReadCache};
 use super::memory::Memory;
 use super::php::{self, Php};
 use super::python::{self, Python};
-use super::{Interpreter, InterpreterState, Unreadable};
+use super::reader::{Interpreter, InterpreterState};
+use super::unreadable::Unreadable;
 use crate::profiler::symbols::Region;
 
 /// The symbols that are looked up.

@@ -2,8 +2,9 @@
 
 use corewise_model::profile::Runtime;
 
+use super::function::{Function, FunctionCache, InterpretedStack, MAX_FRAMES};
 use super::memory::{Fields, Memory};
-use super::{Function, FunctionCache, InterpretedStack, MAX_FRAMES, Unreadable};
+use super::unreadable::Unreadable;
 
 pub const SUPPORTED: &str = "Use PHP 8.1 to 8.5, built without thread safety (NTS).";
 

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use corewise_model::profile::Runtime;
 use procfs::process::Process;
 
+use super::function::{Function, FunctionCache, InterpretedStack, MAX_CACHED, MAX_FRAMES};
 use super::memory::Memory;
-use super::{Function, FunctionCache, InterpretedStack, MAX_CACHED, MAX_FRAMES, Unreadable};
+use super::unreadable::Unreadable;
 
 pub const SUPPORTED: &str = "Use CPython 3.11 to 3.14, built with the global interpreter lock.";
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use corewise_model::profile::{CodeLayer, Runtime, SourcePlace, StackFrame};
 
-use super::{Function, MAX_CACHED};
+use super::function::{Function, MAX_CACHED};
 
 /// The short path and the layer of each file.
 #[derive(Default)]
