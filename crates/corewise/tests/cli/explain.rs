@@ -114,6 +114,23 @@ fn a_tiny_backlog_is_found() {
 }
 
 #[test]
+#[ignore = "needs nginx, PHP-FPM and the right to profile"]
+fn a_sleep_is_named_with_its_function() {
+    let dir = TestDir::exclusive();
+    php_stack(
+        &dir,
+        "nginx-php",
+        "function fetch() { usleep(20000); } for ($i = 0; $i < 500000; $i++); fetch(); echo 1;",
+    );
+    let ran = dir
+        .json("explain --stack ./stack --path / --set php_children=4 --cores 1 --slo 'p95<200ms' --budget 6s")
+        .exits(0);
+    let parts = ran.get("waiting.parts").as_array().unwrap();
+    let sleep = parts.iter().find(|part| part["kind"] == "sleep").unwrap_or_else(|| panic!("{parts:?}"));
+    assert_eq!(sleep["functions"][0]["name"], "fetch");
+}
+
+#[test]
 #[ignore = "needs nginx and PHP-FPM"]
 fn two_php_children_that_wait_for_a_slow_back_end_are_too_few() {
     let (dir, back_end) = (TestDir::exclusive(), KnownServer::start(delay(ms(30))).unwrap());
