@@ -10,6 +10,7 @@ use corewise_model::text::BadInput;
 use crate::input::Options;
 use crate::placeholders::{Placeholders, is_mark};
 use crate::request::{Body, Part, Request, is_token};
+use crate::traces::Traces;
 
 const MAX_REQUESTS: usize = 10_000;
 /// The size of the largest workload file.
@@ -41,14 +42,15 @@ pub struct Draft<'a> {
     pub is_journey: bool,
     pub login: Option<Login>,
     pub placeholders: Placeholders,
+    pub traces: Traces,
     pub result: ImportResult,
     size: usize,
 }
 
 impl<'a> Draft<'a> {
     pub fn new(options: &'a Options<'a>) -> Self {
-        let (placeholders, result) = Default::default();
-        Self { options, requests: Vec::new(), is_journey: false, login: None, placeholders, result, size: 0 }
+        let (placeholders, traces, result) = Default::default();
+        Self { options, requests: Vec::new(), is_journey: false, login: None, placeholders, traces, result, size: 0 }
     }
 
     /// Counts a request that is left out.

@@ -16,6 +16,8 @@ mod openapi;
 mod placeholders;
 mod postman;
 mod request;
+mod secret_names;
+mod traces;
 mod url;
 mod writer;
 
@@ -47,7 +49,7 @@ pub fn import_if_known(bytes: &[u8], options: &Options) -> Result<Option<Importe
     let mut draft = Draft::new(options);
     match &source {
         Source::Curl => curl::read(&text, &mut draft),
-        Source::OpenApi(document) => openapi::read(document, &mut draft),
+        Source::OpenApi(document) => openapi::read(document, &text, &mut draft),
         Source::Postman(collection) => postman::read(collection, options.environment, &mut draft),
         Source::Har(archive) => har::read(archive, &mut draft),
     }?;

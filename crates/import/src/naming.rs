@@ -7,6 +7,24 @@ const MAX_NAME_LENGTH: usize = 48;
 /// Classes that have a meaning of their own in results and SLOs.
 const RESERVED_CLASSES: [&str; 7] = ["all", "page", "embedded", "download", "first_byte", "first_event", "event_gap"];
 
+/// Latin letters with accents, and what stands for them in a name.
+const PLAIN_LETTERS: &str = "àáâãäåāăą:a çćč:c ďđð:d èéêëēėęě:e ğģ:g ìíîïīįı:i ķ:k ĺļľł:l ñńņň:n òóôõöøōő:o ŕř:r \
+    śşšș:s ţťț:t ùúûüūůűų:u ýÿ:y źżž:z ß:ss æ:ae œ:oe þ:th";
+
+fn without_accents(name: &str) -> String {
+    let mut plain = String::new();
+    for c in name.chars().take(256).filter(|c| !('\u{300}'..='\u{36f}').contains(c)) {
+        let mut letters = PLAIN_LETTERS.split(' ').filter_map(|entry| entry.split_once(':'));
+        let lower = c.to_lowercase().next().filter(|_| !c.is_ascii());
+        match lower.and_then(|lower| letters.find(|(accented, _)| accented.contains(lower))) {
+            Some((_, letter)) if c.is_uppercase() => plain.push_str(&letter.to_ascii_uppercase()),
+            Some((_, letter)) => plain.push_str(letter),
+            None => plain.push(c),
+        }
+    }
+    plain
+}
+
 /// The words of `listItems`, `X-API-Key` or `Read Items`, in lower case.
 pub fn words(name: &str) -> Vec<String> {
     let (mut spaced, mut previous) = (String::new(), ' ');
@@ -21,7 +39,7 @@ pub fn words(name: &str) -> Vec<String> {
 }
 
 pub fn snake_case(name: &str) -> String {
-    let mut joined = words(name).join("_");
+    let mut joined = words(&without_accents(name)).join("_");
     joined.truncate(MAX_NAME_LENGTH);
     joined.trim_end_matches('_').to_owned()
 }

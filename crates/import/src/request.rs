@@ -34,6 +34,16 @@ pub enum Body {
     Multipart(Vec<(String, Part)>),
 }
 
+impl Body {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Multipart(parts) => parts.is_empty(),
+            Self::Text(_) | Self::File(_) => false,
+        }
+    }
+}
+
 pub enum Part {
     Text(String),
     File {

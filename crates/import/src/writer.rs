@@ -59,7 +59,7 @@ pub fn write(mut draft: Draft) -> Result<Imported, BadInput> {
 }
 
 fn nothing_left(skipped: &[Omission]) -> BadInput {
-    let reasons: Vec<_> = skipped.iter().map(|it| format!("{} for {}", it.count, it.reason)).collect();
+    let reasons: Vec<_> = skipped.iter().map(|it| format!("{} ({})", it.reason, it.count)).collect();
     BadInput(match skipped.iter().find(|it| it.reason == OTHER_METHOD) {
         Some(writes) => format!(
             "no request is left, since those that may change data are imported only on request ({}); give --methods \

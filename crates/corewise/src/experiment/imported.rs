@@ -30,7 +30,7 @@ pub fn as_toml(path: &str, bytes: &[u8], methods: &[String]) -> Result<Option<St
     }
     NOTED.call_once(|| {
         for omission in &result.skipped_by_reason {
-            output::note(&format!("{path}: left out {} for {}", omission.count, omission.reason));
+            output::note(&format!("{path}: left out {} of its requests: {}", omission.count, omission.reason));
         }
         for omission in &result.not_carried_over {
             output::note(&format!("{path}: not carried over: {} ({})", omission.reason, omission.count));

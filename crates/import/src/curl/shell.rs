@@ -7,9 +7,9 @@ use std::str::Chars;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
-use crate::credentials::is_secret_name;
 use crate::draft::{MAX_OUTPUT_BYTES, TOO_LARGE};
 use crate::placeholders::{Placeholders, literal};
+use crate::secret_names::is_secret_name;
 
 type Input<'a> = Peekable<Chars<'a>>;
 

@@ -6,12 +6,14 @@ use serde_json::Value;
 
 use super::entry::Response;
 use super::html::{self, HtmlValue};
-use crate::credentials::{is_opaque, is_secret_name, split_scheme};
+use crate::credentials::split_scheme;
 use crate::fields::{self, Place};
 use crate::json::{self, Lenient};
 use crate::naming::words;
 use crate::placeholders::Placeholders;
 use crate::request::{Capture, Request, is_token};
+use crate::secret_names::is_secret_name;
+use crate::traces::is_opaque;
 use crate::url::{Url, decode};
 
 /// How many values of one response are remembered.

@@ -18,6 +18,8 @@ pub struct Entry<'a> {
     pub start_ms: i64,
     pub end_ms: i64,
     pub is_cached: bool,
+    /// Whether it had a body that was not saved.
+    pub lacks_body: bool,
     /// Whether it is a file such as an image or a script, which a page loads by itself.
     pub is_static: bool,
 }
@@ -44,6 +46,16 @@ impl<'a> Response<'a> {
         let set =
             headers.flat_map(|(_, value)| value.lines()).filter_map(|line| line.split(';').next()?.split_once('='));
         pairs(&self.0["cookies"]).chain(set)
+    }
+
+    /// Whether it had HTML or JSON, in which captures are looked for, that was not saved.
+    pub fn lacks_content(self) -> bool {
+        let content = &self.0["content"];
+        (200..300).contains(&self.status())
+            && self.status() != 204
+            && ["html", "json"].iter().any(|kind| self.media_type().contains(kind))
+            && content["text"].text().is_empty()
+            && content["size"] != 0
     }
 
     pub fn body(self) -> String {
@@ -77,7 +89,19 @@ impl<'a> Entry<'a> {
                 || STATIC_EXTENSIONS.split(' ').any(|known| known == extension));
         let start_ms = entry["startedDateTime"].text().parse().map_or(0, jiff::Timestamp::as_millisecond);
         let end_ms = start_ms.saturating_add(entry["time"].as_f64().unwrap_or(0.0).max(0.0) as i64);
-        Some(Self { request, response, start_ms, end_ms, is_cached: entry["_fromCache"].is_string(), is_static })
+        // The GET after a redirect may be recorded with the size of the POST before it.
+        let had_body = source["bodySize"].as_u64().is_some_and(|size| size > 0)
+            && !["GET", "HEAD"].contains(&request.method.as_str());
+        let lacks_body = had_body && request.body.is_empty();
+        Some(Self {
+            request,
+            response,
+            start_ms,
+            end_ms,
+            is_cached: entry["_fromCache"].is_string(),
+            lacks_body,
+            is_static,
+        })
     }
 }
 

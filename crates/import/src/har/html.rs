@@ -27,24 +27,41 @@ pub fn named_values(html: &str) -> impl Iterator<Item = HtmlValue> {
             "meta" => "content",
             _ => return None,
         };
-        let (name_at, name_quote, name) =
-            attribute(tag, "name").filter(|(.., name)| name.is_ascii() && name.len() < 128)?;
-        let (value_at, quote, value) = attribute(tag, key)?;
-        let named = format!("name={name_quote}{}{name_quote}", escape(name));
-        let valued = format!("{key}={quote}([^{quote}]*){quote}");
-        let pattern =
-            if name_at < value_at { format!("{named}[^>]*?{valued}") } else { format!("{valued}[^>]*?{named}") };
-        Some(HtmlValue { name: name.to_owned(), spelling: value.to_owned(), pattern })
+        let name = attribute(tag, "name").or_else(|| attribute(tag, "id"));
+        let name = name.filter(|name| name.text.is_ascii() && (1..128).contains(&name.text.len()))?;
+        let value = attribute(tag, key)?;
+        let is_name_first = name.at < value.at;
+        let named = match name.quote {
+            "" if is_name_first => format!(r"{}={}\s", name.key, escape(name.text)),
+            "" => format!(r"{}={}[\s>]", name.key, escape(name.text)),
+            quote => format!("{}={quote}{}{quote}", name.key, escape(name.text)),
+        };
+        let valued = match value.quote {
+            "" => format!(r"{key}=([^\s>]*)"),
+            quote => format!("{key}={quote}([^{quote}]*){quote}"),
+        };
+        let pattern = if is_name_first { format!("{named}[^>]*?{valued}") } else { format!("{valued}[^>]*?{named}") };
+        Some(HtmlValue { name: name.text.to_owned(), spelling: value.text.to_owned(), pattern })
     })
 }
 
-/// The position, the quote and the value of an attribute.
-fn attribute<'a>(tag: &'a str, name: &str) -> Option<(usize, char, &'a str)> {
-    let key = format!("{name}=");
-    let (at, _) = tag.match_indices(&key).find(|(at, _)| tag[..*at].ends_with(char::is_whitespace))?;
-    let rest = &tag[at + key.len()..];
-    let quote = rest.chars().next().filter(|c| ['"', '\''].contains(c))?;
-    Some((at, quote, rest[1..].split(quote).next()?))
+struct Attribute<'a> {
+    key: &'static str,
+    at: usize,
+    /// Empty if the text has none.
+    quote: &'static str,
+    text: &'a str,
+}
+
+fn attribute<'a>(tag: &'a str, key: &'static str) -> Option<Attribute<'a>> {
+    let start = format!("{key}=");
+    let (at, _) = tag.match_indices(&start).find(|(at, _)| tag[..*at].ends_with(char::is_whitespace))?;
+    let rest = &tag[at + start.len()..];
+    let (quote, text) = match ["\"", "'"].into_iter().find(|quote| rest.starts_with(quote)) {
+        Some(quote) => (quote, rest[1..].split(quote).next()?),
+        None => ("", rest.split(char::is_whitespace).next()?),
+    };
+    Some(Attribute { key, at, quote, text })
 }
 
 /// A value that stands after a name anywhere in the page, as in a script's `"nonce":"…"` or a link's `token=…`.
@@ -55,7 +72,9 @@ pub fn assigned_value(html: &str, value: &str) -> Option<HtmlValue> {
         let (name, separator) = (&before[before.trim_end_matches(is_in_name).len()..], &html[before.len()..at]);
         let pattern = format!(r#"{}{}([^"'&<>\s\\;,]+)"#, escape(name), escape(separator));
         let is_assignment = (1..64).contains(&name.len()) && separator.len() < 8 && separator.contains([':', '=']);
-        is_assignment.then(|| HtmlValue { name: name.to_owned(), spelling: value.to_owned(), pattern })
+        // Any field of a page has these, so they do not tell which is meant.
+        let is_named = !["value", "content"].iter().any(|common| common.eq_ignore_ascii_case(name));
+        (is_assignment && is_named).then(|| HtmlValue { name: name.to_owned(), spelling: value.to_owned(), pattern })
     })
 }
 

@@ -32,7 +32,7 @@ pub fn read(archive: &Value, draft: &mut Draft) -> Result<(), BadInput> {
     let (mut responses, mut cookies_set) = (Vec::new(), HashSet::new());
     // The index of the latest page, and when it and its files had loaded.
     let mut latest_page: Option<(usize, i64)> = None;
-    for Entry { mut request, response, start_ms, end_ms, is_cached, is_static } in entries {
+    for Entry { mut request, response, start_ms, end_ms, is_cached, lacks_body, is_static } in entries {
         let (status, label) = (response.status(), request.label());
         if !draft.is_same_host(&main, &request.host) {
             draft.skip(OTHER_HOST, &request.host);
@@ -57,11 +57,20 @@ pub fn read(archive: &Value, draft: &mut Draft) -> Result<(), BadInput> {
             draft.skip("failed in the recording", &label);
         } else if request.method == "OPTIONS" && request.header("access-control-request-method").is_some() {
             draft.skip("a browser's CORS preflight", &label);
+        } else if lacks_body && draft.allows(&request.method) {
+            draft.skip("a body that is not in the recording (save the HAR with its content)", &label);
         } else {
             let is_embedded = request.is_embedded;
+            let lacks_content = !is_embedded && request.method != "HEAD" && response.lacks_content();
             request.think_ms = Some(0);
             if !draft.add(request)? {
                 continue;
+            }
+            if lacks_content {
+                draft.omit(
+                    "captures from responses that are not in the recording (save the HAR with its content)",
+                    &label,
+                );
             }
             responses.push(response);
             match &mut latest_page {

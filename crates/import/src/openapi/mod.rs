@@ -2,6 +2,7 @@
 
 mod sample;
 mod security;
+mod spellings;
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use corewise_model::text::BadInput;
 use serde_json::Value;
 
 use self::sample::Sampler;
+use self::spellings::Spellings;
 use crate::draft::{Draft, OTHER_METHOD, TOO_LARGE, one_line};
 use crate::json::Lenient;
 use crate::request::{Body, FORM, JSON, Part, Request};
@@ -22,17 +24,18 @@ const OUTSIDE_REFERENCE: &str = "a $ref to another file or to nothing (none is f
 const MAX_TOTAL_COST: usize = 64 << 20;
 const MAX_PATH_LENGTH: usize = 2048;
 
-pub fn read(document: &Value, draft: &mut Draft) -> Result<(), BadInput> {
+pub fn read(document: &Value, source: &str, draft: &mut Draft) -> Result<(), BadInput> {
     let version = one_line(&document.get("openapi").unwrap_or(&document["swagger"]).spelling());
     if !version.starts_with(['2', '3']) {
         return refuse!("OpenAPI {version} is not supported; versions 2 and 3 are");
     }
     draft.result.format = format!("OpenAPI {version}");
     document["webhooks"].members().for_each(|(name, _)| draft.omit("webhooks, which the server sends", name));
+    let spellings = Spellings::of(source);
     let base = base_path(document).unwrap_or_default();
     let (token_paths, mut cost) = (security::token_paths(document, &base), 0);
     for (path, item) in document["paths"].members().filter(|(path, _)| path.starts_with('/')) {
-        let item = Sampler::new(document).resolve(item);
+        let item = Sampler::new(document, &spellings).resolve(item);
         if item.is_null() {
             draft.skip(OUTSIDE_REFERENCE, path);
         }
@@ -53,7 +56,8 @@ pub fn read(document: &Value, draft: &mut Draft) -> Result<(), BadInput> {
                 ..Request::default()
             };
             let is_login = token_paths.contains(&request.target);
-            let mut builder = Builder { document, operation, sampler: Sampler::new(document), request, is_login };
+            let mut builder =
+                Builder { document, operation, sampler: Sampler::new(document, &spellings), request, is_login };
             let built = builder.build(item, draft);
             let Builder { mut sampler, mut request, .. } = builder;
             cost += sampler.spent();
@@ -168,6 +172,7 @@ impl<'a> Builder<'a> {
         if example.is_none() && !is_in_path && parameter["required"] != true {
             return None;
         }
+        let example = example.map(|value| self.sampler.typed(value, schema));
         let given = example.or_else(|| self.sampler.given(schema)).map(|value| (value, true));
         let (value, is_given) =
             given.or_else(|| Some((self.sampler.sample(schema, parameter["name"].text())?, false)))?;
@@ -196,7 +201,7 @@ impl<'a> Builder<'a> {
         let Some((media_type, media)) = body["content"].members().take(32).min_by_key(|(name, _)| rank(name)) else {
             return Ok(());
         };
-        let example = self.sampler.example(media);
+        let example = self.sampler.example(media).map(|value| self.sampler.typed(value, &media["schema"]));
         if example.is_none() {
             self.request.comments.push("The body is made from its schema.".to_owned());
         }

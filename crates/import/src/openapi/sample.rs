@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
+use super::spellings::Spellings;
 use crate::credentials::SAMPLE_UUID;
 use crate::json::Lenient;
 use crate::url::decode;
@@ -18,6 +19,7 @@ const NODE_COST: usize = 32;
 
 pub struct Sampler<'a> {
     document: &'a Value,
+    spellings: &'a Spellings<'a>,
     /// The schemas that enclose the one being sampled.
     enclosing: Vec<&'a Value>,
     budget: usize,
@@ -26,8 +28,8 @@ pub struct Sampler<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    pub fn new(document: &'a Value) -> Self {
-        Self { document, enclosing: Vec::new(), budget: REQUEST_BUDGET, has_missed_reference: false }
+    pub fn new(document: &'a Value, spellings: &'a Spellings<'a>) -> Self {
+        Self { document, spellings, enclosing: Vec::new(), budget: REQUEST_BUDGET, has_missed_reference: false }
     }
 
     pub fn spent(&self) -> usize {
@@ -73,7 +75,51 @@ impl<'a> Sampler<'a> {
         let resolved = self.resolve(schema);
         let choices = [&resolved["const"], &schema["default"], &resolved["default"]].into_iter();
         let example = self.example(schema).or_else(|| self.example(resolved));
-        example.or_else(|| self.first_given(choices.chain(resolved["enum"].items())))
+        let value = example.or_else(|| self.first_given(choices.chain(resolved["enum"].items())))?;
+        Some(self.typed(value, schema))
+    }
+
+    /// A given value with strings wherever its schema has them, since YAML reads `01234` as a number.
+    pub fn typed(&mut self, mut value: Value, schema: &'a Value) -> Value {
+        self.restore_strings(&mut value, schema, 0);
+        value
+    }
+
+    fn restore_strings(&mut self, value: &mut Value, schema: &'a Value, depth: usize) {
+        if depth > MAX_DEPTH || schema.is_null() || value.is_string() || self.spend(1).is_none() {
+            return;
+        }
+        // A reference that only an example leads to takes nothing from the request.
+        let had_missed_reference = self.has_missed_reference;
+        let schema = self.resolve(schema);
+        self.has_missed_reference = had_missed_reference;
+        let choices = ["oneOf", "anyOf"].iter().flat_map(|key| schema[key].items().iter().take(16));
+        let choices: Vec<_> = choices.filter(|choice| choice["type"] != "null").collect();
+        for part in
+            schema["allOf"].items().iter().take(16).chain(choices.first().copied().filter(|_| choices.len() == 1))
+        {
+            self.restore_strings(value, part, depth + 1);
+        }
+        let is_string = kind(schema) == Some("string")
+            && schema["type"].items().iter().take(8).all(|it| it == "string" || it == "null");
+        match value {
+            Value::Number(_) if is_string => {
+                *value = self.spellings.get(value).map_or_else(|| string(schema, ""), str::to_owned).into();
+                self.spend(value.text().len());
+            }
+            Value::Bool(flag) if is_string => *value = flag.to_string().into(),
+            Value::Array(items) => {
+                items.iter_mut().for_each(|item| self.restore_strings(item, &schema["items"], depth + 1))
+            }
+            Value::Object(members) => {
+                self.spend(members.len());
+                for (name, member) in members {
+                    let property = schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
+                    self.restore_strings(member, property, depth + 1);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// `None` if the schema contains itself here, or the budget is spent. `name` is that of the field.
@@ -143,7 +189,10 @@ impl<'a> Sampler<'a> {
                 _ if property["readOnly"] == true || resolved["readOnly"] == true => None,
                 true => Some(self.sample(property, name).unwrap_or_default()),
                 false if wants_all => self.sample(property, name),
-                false => self.example(property).filter(|_| self.spend(name.len()).is_some()),
+                false => self
+                    .example(property)
+                    .filter(|_| self.spend(name.len()).is_some())
+                    .map(|value| self.typed(value, property)),
             };
             object.extend(value.map(|value| (name.to_owned(), value)));
         }

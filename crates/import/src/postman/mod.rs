@@ -7,12 +7,13 @@ use corewise_model::text::BadInput;
 use serde_json::Value;
 
 use self::variables::{Variables, enabled, scope};
-use crate::credentials::is_secret_name;
 use crate::draft::{BAD_URL, Draft, TOO_LARGE, one_line};
+use crate::fields::without_comments;
 use crate::input::text_of;
 use crate::json::{self, Lenient};
 use crate::placeholders::is_mark;
 use crate::request::{Body, FORM, JSON, Part, Request};
+use crate::secret_names::is_secret_name;
 use crate::url::{Url, append_query, encode_form};
 
 pub fn read(collection: &Value, environment: Option<&[u8]>, draft: &mut Draft) -> Result<(), BadInput> {
@@ -25,6 +26,7 @@ pub fn read(collection: &Value, environment: Option<&[u8]>, draft: &mut Draft) -
     reader.item(collection, &Value::Null, "")?;
     let Reader { variables, requests, .. } = reader;
     variables.approximated.iter().for_each(|name| draft.omit("dynamic variables, which became random letters", name));
+    variables.secrets.iter().for_each(|(mark, secret)| draft.traces.add(secret, *mark));
     draft.add_for_main_host(requests)
 }
 
@@ -86,6 +88,7 @@ impl<'a> Reader<'a, '_, '_> {
     }
 
     fn request(&mut self, source: &Value, auth: &Value, place: &str) -> Option<Request> {
+        self.variables.draws.clear();
         let url = self.url(if source.is_string() { source } else { &source["url"] })?;
         let mut headers = self.pairs(&source["header"]);
         let lines = self.fill(&source["header"].text().into());
@@ -138,8 +141,10 @@ impl<'a> Reader<'a, '_, '_> {
     fn body(&mut self, body: &Value, request: &mut Request, place: &str) {
         match body["mode"].text() {
             "raw" => {
-                let text = self.fill(&body["raw"]);
-                let media_type = match body["options"]["raw"]["language"].text() {
+                let (raw, language) = (body["raw"].spelling(), body["options"]["raw"]["language"].text());
+                let is_json = language == "json" || (language.is_empty() && request.media_type().ends_with("json"));
+                let text = self.fill(&if is_json { without_comments(&raw) } else { raw }.into());
+                let media_type = match language {
                     "json" => JSON,
                     "xml" => "application/xml",
                     "" if text.trim_start().starts_with(['{', '[']) => JSON,
@@ -194,11 +199,10 @@ impl<'a> Reader<'a, '_, '_> {
             "apikey" => {
                 let (name, mut key, is_in_query) = (setting("key"), setting("value"), setting("in") == "query");
                 if key.is_empty() || !key.chars().all(is_mark) {
-                    key = self
-                        .draft
-                        .placeholders
-                        .environment(&name, &key, &format!("the API key, sent as {name}"))
-                        .into();
+                    let mark =
+                        self.draft.placeholders.environment(&name, &key, &format!("the API key, sent as {name}"));
+                    self.draft.traces.add(&key, mark);
+                    key = mark.into();
                 }
                 match is_in_query {
                     true => append_query(&mut request.target, &encode_form(&[(name, key)])),

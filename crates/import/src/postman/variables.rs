@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::credentials::is_secret_name;
 use crate::draft::MAX_OUTPUT_BYTES;
 use crate::json::Lenient;
 use crate::placeholders::Placeholders;
+use crate::secret_names::is_secret_name;
 
 /// How deep variables may refer to others.
 const MAX_DEPTH: usize = 8;
@@ -29,6 +29,10 @@ pub struct Variables<'a> {
     pub environment: Scope<'a>,
     /// The dynamic variables that became random letters.
     pub approximated: Vec<String>,
+    /// The values of the secret variables that are used, by their marks.
+    pub secrets: BTreeMap<char, String>,
+    /// How often the current request has used each random value.
+    pub draws: BTreeMap<&'static str, usize>,
     /// How many bytes have been filled in.
     written: usize,
 }
@@ -71,15 +75,25 @@ impl Variables<'_> {
         filled.push_str(rest);
     }
 
+    /// Postman draws anew for each occurrence, and a workload once for each name in a request.
+    fn dynamic(&mut self, name: &'static str, definition: &'static str, placeholders: &mut Placeholders) -> char {
+        let draws = self.draws.entry(name).or_default();
+        *draws += 1;
+        match *draws == 1 || definition.contains("time =") {
+            true => placeholders.value(name, definition),
+            false => placeholders.value(&format!("{name}_{draws}"), definition),
+        }
+    }
+
     fn append_value(&mut self, name: &str, depth: usize, placeholders: &mut Placeholders, filled: &mut String) {
         let found = self.scopes.iter().chain([&self.environment]).rev().find_map(|scope| scope.get(name).copied());
         let variable = found.unwrap_or(&Value::Null);
         let is_secret = variable["type"] == "secret" || variable["secret"] == true || is_secret_name(name);
         let value = if is_secret { String::new() } else { variable["value"].spelling() };
         if let Some((_, name, definition)) = DYNAMIC.iter().find(|(names, ..)| names.contains(&name)) {
-            filled.push(placeholders.value(name, definition));
+            filled.push(self.dynamic(name, definition, placeholders));
         } else if name.starts_with("$random") {
-            filled.push(placeholders.value("random_text", r#"{ text = 12, per = "request" }"#));
+            filled.push(self.dynamic("random_text", r#"{ text = 12, per = "request" }"#, placeholders));
             match name.ends_with("Email") {
                 true => filled.push_str("@example.com"),
                 false => self.approximated.push(name.to_owned()),
@@ -88,7 +102,11 @@ impl Variables<'_> {
             self.written += value.len();
             let why = if is_secret { "is secret" } else { "has no value in the collection or the environment" };
             let purpose = format!("Postman's variable {name}, which {why}");
-            filled.push(placeholders.environment(name, &format!("variable {name}"), &purpose));
+            let mark = placeholders.environment(name, &format!("variable {name}"), &purpose);
+            if is_secret {
+                self.secrets.entry(mark).or_insert_with(|| variable["value"].spelling());
+            }
+            filled.push(mark);
         } else {
             self.append(&value, depth + 1, placeholders, filled);
         }

@@ -101,3 +101,31 @@ fn writes_need_methods() {
     assert!(refusal("curl h -d a=1", &READS).contains("give --methods"));
     assert!(refusal("curl h -H 'X-HTTP-Method-Override: DELETE'", &READS).contains("give --methods"));
 }
+
+#[test]
+fn credentials_are_found_by_what_encloses_or_repeats_them() {
+    let cases = [
+        r#"h --json '{"confirm":"hunter","password":"hunter"}'"#,
+        "h -d 'password=hunter two'; curl 'h/?again=hunter%20two'",
+        "h -u ann:hunter2 -d old=hunter2",
+        "h -H 'Content-Type: text/xml' -d '<a><password>hunter</password><b>hunter</b></a>'",
+        r#"h --json '{"password":{"value":"hunter1"},"tokens":["hunter2"],"api_keys":[{"a":["hunter3"]}]}'"#,
+        r#"h --json '[{"name":"password","value":"hunter1"},{"Value":"hunter2","Key":"token"}]'"#,
+        r#"h -F 'user={"token":{"value":"hunter1"}}' -F 'tokens[]=hunter2'"#,
+        "h -H 'X-Functions-Key: hunter'",
+        "'h/?key=hunterY1&code=hunter2X&next=/a%3Fcode%3Dhunter3X'",
+    ];
+    for case in cases {
+        assert!(!imported(&format!("curl {case}"), &ALL).result.environment.is_empty(), "{case}");
+    }
+}
+
+#[test]
+fn what_only_describes_or_resembles_a_credential_is_kept() {
+    let body =
+        r#"{"credentials":[{"type":"password","value":"admin"}],"max_tokens":50,"f":[{"name":"a","value":"b"}]}"#;
+    let command = format!("curl 'h/admin?code=US&key=color' -H 'Idempotency-Key: a1b2c3d4e5' --json '{body}'");
+    let body = format!("body = '{}'", body.replace("admin", "{{env.API_PASSWORD_VALUE}}"));
+    let lines = [r#"path = "/admin?code=US&key=color""#, r#"headers.Idempotency-Key = "a1b2c3d4e5""#, &body];
+    assert_lines(&imported(&command, &ALL), &lines);
+}

@@ -71,3 +71,37 @@ fn methods_and_host_select_the_entries() {
     assert_eq!(imported.result.requests, 1);
     assert_lines(&imported, &[r#"path = "/lib.js""#]);
 }
+
+#[test]
+fn content_that_was_not_saved_is_listed() {
+    let mut page = entry(0, "GET h/", ("", ""), (200, "", ""));
+    page["response"]["content"] = json!({"size": 220, "mimeType": "text/html"});
+    let mut post = entry(1, "POST h/login", ("", ""), (302, "", ""));
+    post["request"]["postData"].take();
+    post["request"]["bodySize"] = 60.into();
+    page["request"]["bodySize"] = 60.into();
+    let result = imported(&json!({"log": {"entries": [page, post]}}).to_string(), &ALL).result;
+    assert_eq!((result.requests, count(&result.skipped_by_reason, "a body that is not")), (1, 1));
+    assert_eq!(count(&result.not_carried_over, "save the HAR with its content"), 1);
+}
+
+#[test]
+fn a_capture_is_anchored_on_the_name_of_its_input() {
+    let cases = [
+        (r#"name=_csrf value="hunter1234""#, Some(r#"name=_csrf\s[^>]*?value="([^"]*)""#)),
+        ("value=hunter1234 name=_csrf", Some(r"value=([^\s>]*)[^>]*?name=_csrf[\s>]")),
+        (r#"value="hunter1234""#, None),
+    ];
+    for (attributes, pattern) in cases {
+        let form = format!(r#"<input type=hidden name=_csrf2 value="a"><input type=hidden {attributes}>"#);
+        let entries = [
+            entry(0, "GET h/", ("", ""), (200, "", &form)),
+            entry(1, "POST h/", ("", "_csrf=hunter1234"), (200, "", "")),
+        ];
+        let imported = imported(&json!({"log": {"entries": entries}}).to_string(), &ALL);
+        match pattern {
+            Some(it) => assert_lines(&imported, &[&format!(r#"capture.csrf = {{ regex = '{it}', decode = "html" }}"#)]),
+            None => assert_eq!(imported.result.environment, ["API_CSRF"]),
+        }
+    }
+}

@@ -87,3 +87,20 @@ fn the_base_path_comes_from_the_first_server() {
         assert_lines(&imported(&description, &READS), &[&format!("path = \"{path}\"")]);
     }
 }
+
+#[test]
+fn examples_of_strings_are_sent_as_strings() {
+    let description = "
+openapi: 3.0.3
+paths:
+  /a:
+    post:
+      parameters: [{name: zip, in: query, example: 01234, schema: {type: string}}]
+      requestBody: {content: {application/json: {schema: {properties: {
+        a: {type: string, example: 01234}, b: {type: string, example: +1555}, c: {type: string, default: 7},
+        d: {type: string, example: 1.10}, e: {type: number, example: 1.1},
+        f: {example: {g: [0x1F]}, properties: {g: {items: {type: string}}}}}}}}}
+";
+    let body = r#"body = '{"a":"01234","b":"+1555","c":"7","d":"text","e":1.1,"f":{"g":["0x1F"]}}'"#;
+    assert_lines(&imported(description, &ALL), &[r#"path = "/a?zip=01234""#, body]);
+}

@@ -43,3 +43,20 @@ fn a_variable_cannot_name_another_programs_environment() {
     let collection = r#"{"item":[{"request":"{{url}}/a?home={{env.HOME}}&path={{PATH}}"}]}"#;
     assert_eq!(imported(collection, &READS).result.environment, ["API_ENV_HOME", "API_PATH"]);
 }
+
+#[test]
+fn each_dynamic_variable_is_drawn_anew_and_comments_are_removed() {
+    let raw = r#"{/* {{a}} */"a":"{{$guid}}","b":"{{$guid}}","c":"\"//h/*","n":[{{$randomInt}},{{$randomInt}}]}// b"#;
+    let body = serde_json::json!({"mode": "raw", "raw": raw, "options": {"raw": {"language": "json"}}});
+    let item = serde_json::json!({"name": "Créer une note", "request": {"method": "POST", "url": "h/", "body": body}});
+    let imported = imported(&format!(r#"{{"item":[{item},{item}]}}"#), &ALL);
+    let sent = r#"{"a":"{{uuid}}","b":"{{uuid_2}}","c":"\"//h/*","n":[{{random_int}},{{random_int_2}}]}"#;
+    assert_eq!(imported.toml.matches(&format!("body = '{sent}'")).count(), 2, "{}", imported.toml);
+    assert_lines(&imported, &[r#"class = "creer_une_note""#]);
+}
+
+#[test]
+fn the_value_of_a_secret_variable_is_replaced_elsewhere() {
+    let collection = r#"{"variable":[{"key":"pw","value":"hunter2"}],"item":[{"request":"h/?a={{pw}}&b=hunter2"}]}"#;
+    assert_lines(&imported(collection, &READS), &[r#"path = "/?a={{env.API_PW}}&b={{env.API_PW}}""#]);
+}

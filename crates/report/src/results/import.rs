@@ -11,7 +11,7 @@ impl ResultView for ImportResult {
     fn summaries(&self) -> Vec<Summary> {
         let mut facts = vec![("Format", self.format.clone())];
         facts.extend(omissions("Left out", &self.skipped_by_reason, |it| {
-            format!("{} for {}", plural(it.count, "request"), it.reason)
+            format!("{}: {}", plural(it.count, "request"), it.reason)
         }));
         facts.extend(omissions("Not carried over", &self.not_carried_over, |it| {
             format!("{} ({})", it.reason, it.count)
