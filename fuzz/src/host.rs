@@ -90,10 +90,11 @@ pub fn perf_map(input: &[u8]) -> Option<()> {
     let (pid, addresses) = (std::process::id(), [0, 0x1010, u64::MAX].into());
     let path = format!("/tmp/perf-{pid}.map");
     std::fs::write(&path, input).unwrap();
-    let names = perf_map::names(pid.cast_signed(), &addresses);
+    let map = perf_map::PerfMap::of(pid.cast_signed(), &addresses);
     std::fs::remove_file(path).unwrap();
-    assert!(names.keys().all(|address| addresses.contains(address)));
-    (!names.is_empty()).then_some(())
+    let map = map?;
+    assert_eq!(map.name(0x1011, u64::MAX), None, "it was not asked for");
+    addresses.iter().find_map(|&address| map.name(address, u64::MAX)).map(drop)
 }
 
 pub fn kallsyms(input: &[u8]) -> Option<()> {

@@ -9,12 +9,12 @@ use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
 use corewise_model::results::{CommandError, ErrorCode};
-use corewise_model::trial::{Trial, TrialOutcome, TrialSpec};
+use corewise_model::trial::{Instrument, Trial, TrialOutcome, TrialPurpose, TrialSpec};
 
 use crate::client::AgentError;
 use crate::cluster::Cluster;
 use crate::deploy::ActiveDeployment;
-use crate::protocol::{Slot, StackMetadata};
+use crate::protocol::{ServerResult, Slot, StackMetadata};
 use crate::round::Round;
 use crate::setup::DeploymentSetup;
 use crate::trial::OnReading;
@@ -27,6 +27,8 @@ pub struct RealLab<'a> {
     interrupted: Arc<AtomicBool>,
     active: Vec<ActiveDeployment>,
     last_slot: Slot,
+    /// The last start with the profiler's options. That server runs inspections only, so that they affect no capacity.
+    profiled_slot: Option<Slot>,
     started: Vec<(Deployment, StackMetadata)>,
     /// The deployments that have failed to start with no other running.
     fails_alone: BTreeSet<Deployment>,
@@ -42,7 +44,18 @@ impl<'a> RealLab<'a> {
     pub fn new(cluster: &'a Cluster, interrupted: Arc<AtomicBool>) -> Self {
         let (active, last_slot, started, fails_alone, has_tuned, has_lost_host) = Default::default();
         let idle_since = Instant::now();
-        Self { cluster, interrupted, active, last_slot, started, fails_alone, idle_since, has_tuned, has_lost_host }
+        Self {
+            cluster,
+            interrupted,
+            active,
+            last_slot,
+            profiled_slot: None,
+            started,
+            fails_alone,
+            idle_since,
+            has_tuned,
+            has_lost_host,
+        }
     }
 
     /// What each stack that has been started since the last call was started with.
@@ -92,7 +105,11 @@ impl<'a> RealLab<'a> {
     fn attempt(&mut self, round: &mut Round, setup_for: SetupFor) -> Result<(), AgentError> {
         let (cluster, specs) = (self.cluster, round.specs);
         let place_of = |active: &ActiveDeployment| specs.iter().position(|spec| spec.deployment == active.deployment);
-        self.retain(|active| place_of(active).is_some_and(|place| !specs[place].restart) && cluster.is_up(active))?;
+        let profiled_slot = self.profiled_slot;
+        let may_run = |active: &ActiveDeployment, spec: &TrialSpec| {
+            !spec.restart && (spec.purpose == TrialPurpose::Inspect || Some(active.slot) != profiled_slot)
+        };
+        self.retain(|it| place_of(it).is_some_and(|place| may_run(it, &specs[place])) && cluster.is_up(it))?;
         if let Some(conflict) = self.start_all(round, setup_for)? {
             return self.run_apart(round, setup_for, conflict);
         }
@@ -138,8 +155,7 @@ impl<'a> RealLab<'a> {
     fn start(&mut self, round: &mut Round, place: usize, setup: DeploymentSetup) -> Result<bool, AgentError> {
         let (deployment, plan) = (&round.specs[place].deployment, Some(setup.plan.clone()));
         self.has_tuned |= setup.host_settings.is_some();
-        self.last_slot += 1;
-        match self.cluster.deploy(self.last_slot, deployment, setup, &self.interrupted)? {
+        match self.deploy(&round.specs[place], setup)? {
             Ok((active, started)) => {
                 self.started.extend(started.map(|started| (deployment.clone(), started)));
                 self.active.push(active);
@@ -153,6 +169,25 @@ impl<'a> RealLab<'a> {
         }
         round.charge(place);
         Ok(round.trials[place].is_none())
+    }
+
+    /// A restart for the profiler adds the options that it needs, unless the server does not start with them.
+    fn deploy(
+        &mut self,
+        spec: &TrialSpec,
+        setup: DeploymentSetup,
+    ) -> Result<ServerResult<(ActiveDeployment, Option<StackMetadata>)>, AgentError> {
+        if spec.restart && spec.instrument == Some(Instrument::Profiler) {
+            self.last_slot += 1;
+            self.profiled_slot = Some(self.last_slot);
+            let setup = setup.clone().with_profiling_options();
+            match self.cluster.deploy(self.last_slot, &spec.deployment, setup, &self.interrupted)? {
+                Ok(started) => return Ok(Ok(started)),
+                Err(_) => self.retain(|_| true)?,
+            }
+        }
+        self.last_slot += 1;
+        self.cluster.deploy(self.last_slot, &spec.deployment, setup, &self.interrupted)
     }
 
     /// Runs the round's trials one after the other, each with only its own deployment running.

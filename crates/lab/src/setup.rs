@@ -53,6 +53,17 @@ impl DeploymentSetup {
         [Some(first)].into_iter().chain(self.other_servers.clone()).collect()
     }
 
+    /// The same setup, with the options that language runtimes need for the profiler.
+    pub(crate) fn with_profiling_options(mut self) -> Self {
+        let others = self.other_servers.iter_mut().flatten().map(|host| &mut host.server);
+        for server in others.chain([&mut self.server]) {
+            if let ServerUnderTest::Stack(stack) = server {
+                stack.add_profiling_options();
+            }
+        }
+        self
+    }
+
     /// Why it cannot run at the same time as `other`, if that is known before they start.
     pub(crate) fn conflict_with(&self, other: &Self) -> Option<&'static str> {
         self.host_settings().zip(other.host_settings()).find_map(|pair| match pair {

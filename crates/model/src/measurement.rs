@@ -81,6 +81,9 @@ pub struct Measurement {
     /// One for each host that was watched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub telemetry: Vec<Telemetry>,
+    /// Whether a probe found that a stack runs Node.js or a JVM, which must be started with options to be profiled.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_profiling_options: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Reading<CpuProfile>>,
     /// Where the profiler found Python and PHP workers blocked.
@@ -263,6 +266,7 @@ impl Measurement {
             (mine, theirs) => *mine = mine.take().or(theirs),
         }
         self.interrupted |= other.interrupted;
+        self.needs_profiling_options |= other.needs_profiling_options;
         self.unfinished += other.unfinished;
         self.stream_limit = self.stream_limit.into_iter().chain(other.stream_limit).min();
         self.failures = Failure::merged(self.failures.drain(..).chain(other.failures));

@@ -21,6 +21,7 @@ mod part;
 mod pinning;
 mod ports;
 mod profile;
+mod profiling_options;
 mod program;
 mod readback;
 mod ready;

@@ -47,8 +47,9 @@ impl Stack {
             return refuse!("placement.workers_per_core sets {{{{workers}}}}, which '{}' does not use", self.name);
         }
         let (stack, plan, given) = (self.clone(), plan.clone(), given.clone());
-        let (settings, parts) = Default::default();
-        let mut resolved = ResolvedStack { stack, settings, parts, plan, given, preset, assignment };
+        let (settings, parts, has_profiling_options) = Default::default();
+        let mut resolved =
+            ResolvedStack { stack, settings, parts, plan, given, preset, assignment, has_profiling_options };
         let host = resolved.host_variables();
         for part in StackPart::all_of(&resolved.plan) {
             let settings = resolved.resolve_settings(&part, &host)?;

@@ -20,6 +20,8 @@ pub struct ResolvedStack {
     pub(crate) given: Settings,
     pub(crate) preset: Preset,
     pub(crate) assignment: HostAssignment,
+    /// Whether language runtimes get the options that the profiler needs, which slow them.
+    pub(crate) has_profiling_options: bool,
 }
 
 impl ResolvedStack {
@@ -30,6 +32,10 @@ impl ResolvedStack {
     /// The value of each setting. With several replicas, it is the first replica's.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn add_profiling_options(&mut self) {
+        self.has_profiling_options = true;
     }
 
     pub(crate) fn replicas(&self) -> impl Iterator<Item = &StackPart> {

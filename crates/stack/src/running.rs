@@ -19,7 +19,7 @@ use crate::ready::Endpoint;
 use crate::render::Pinner;
 use crate::scratch::Folders;
 use crate::server_process::ServerProcess;
-use crate::{DocumentRoots, HeldListeners, ResolvedStack, StatementRecorder, certificate, readback};
+use crate::{DocumentRoots, HeldListeners, ResolvedStack, StatementRecorder, certificate, profiling_options, readback};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -68,12 +68,16 @@ pub fn start_with(
         Folders::prepare(&role.folder(scratch), sites.of(role.index()), resolved.folders())
     };
     let folders = resolved.parts.iter().map(prepare).collect::<Result<Vec<_>, _>>()?;
-    let rendered = resolved.render(&folders, &mut Ports::Free(held), Pinner::Corewise).map_err(ServerFailure::new)?;
+    let mut rendered =
+        resolved.render(&folders, &mut Ports::Free(held), Pinner::Corewise).map_err(ServerFailure::new)?;
     let (Some(top), Some(&address)) = (folders.first(), rendered.addresses.first()) else {
         return Err(ServerFailure::new("the stack has no replica"));
     };
     let mut files = rendered.configs.iter().chain(&rendered.files);
     files.try_for_each(|(name, text)| top.write(name, text)).map_err(unusable)?;
+    if resolved.has_profiling_options {
+        profiling_options::add(&mut rendered.launches, top).map_err(unusable)?;
+    }
     let unmoved = Vec::from_iter(sites.doubt.clone());
     let mut running = RunningStack {
         address,

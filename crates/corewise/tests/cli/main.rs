@@ -22,6 +22,7 @@ mod host_settings;
 mod hosts;
 mod http2;
 mod import;
+mod jit_and_go;
 mod limits;
 mod logins;
 mod manual;

@@ -14,7 +14,7 @@ use corewise_model::timeline::LiveReading;
 use corewise_model::trial::{Instrument, TrialPurpose, TrialSpec};
 use corewise_model::units::Share;
 use corewise_stack::{RunningStack, StatementRecorder};
-use corewise_telemetry::profiler::AttachedInstrument;
+use corewise_telemetry::profiler::{AttachedInstrument, needs_profiling_options};
 use corewise_telemetry::{Pace, TelemetryRecorder};
 
 use super::channel::{ControlChannel, Stopped};
@@ -76,12 +76,16 @@ impl TrialMonitor<'_> {
         attached.iter_mut().for_each(AttachedInstrument::stop);
         self.wait_until(&mut stopped, None, || ())?;
         let load = stopped.map(|stopped| stopped.load).unwrap_or_default();
+        let is_stack = self.stack.is_some();
         check_after_load(self.stack, load)?;
 
         let hosts = Vec::from_iter((!self.plan.server.is_empty()).then(|| after.since(&before)));
         let own = Measurement { tiers: recorder.tier_use(None), ..Measurement::default() }.server_cpu();
         let tiers = recorder.tier_use(end.is_none().then_some(load.duration));
         let mut measurement = Measurement { tiers, hosts, ..Measurement::default() };
+        measurement.needs_profiling_options = is_stack
+            && spec.purpose == TrialPurpose::Probe
+            && self.tiers.iter().flat_map(TierProcesses::pids).any(needs_profiling_options);
         // A probe is over before the kernel's counters have moved.
         if spec.load != Load::OneOfEach {
             let replicas = self.plan.replicas.iter().map(|replica| replica.cpus.clone()).collect();

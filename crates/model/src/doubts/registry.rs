@@ -385,6 +385,18 @@ registry! {
             cause: "A thread had run on by then, so functions that wait are credited with too much CPU time.",
             remedy: "Run as root, or grant corewise CAP_SYS_NICE (docker run --cap-add SYS_NICE).",
         };
+        /// JavaScript or Java functions have no names. Start the server with the options given.
+        JIT_CODE_UNNAMED: Warning = jit_code_unnamed(runtime: &str, cause: &str, remedy: &str) {
+            symptom: format!("The functions that {runtime} runs have no names in the profile."),
+            cause: cause,
+            remedy: remedy,
+        };
+        /// The profile is of a JVM that was still warming up. Raise `--budget`.
+        STILL_COMPILING: Warning = still_compiling(share: Share) {
+            symptom: format!("The JVM's compilers took {share} of the CPU time in the profile."),
+            cause: "It was still warming up, so requests cost more than they will, and functions have smaller shares.",
+            remedy: "Give it a larger --budget.",
+        };
         /// The profiler dropped samples, so costs read low. Leave corewise a free core.
         LOST_SAMPLES: Warning = lost_samples(share: Share) {
             symptom: format!("The profiler lost {share} of its samples."),

@@ -8,6 +8,7 @@ use corewise_model::trial::{Instrument, Trial, TrialOutcome, TrialPurpose, Trial
 use corewise_model::units::{Count, Share, Span};
 use corewise_model::verdict::Verdict;
 
+use super::restart;
 use crate::driver::Driver;
 use crate::estimate::sample::is_evidence;
 
@@ -51,7 +52,8 @@ pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Tri
         load => load,
     };
     let spec = TrialSpec::new(TrialPurpose::Inspect, load, warmup, duration, seed);
-    Some(TrialSpec { deployment: deployment.clone(), instrument: Some(instrument), ..spec })
+    let spec = TrialSpec { deployment: deployment.clone(), instrument: Some(instrument), ..spec };
+    Some(restart::if_needed(spec, &driver.history))
 }
 
 /// The load that saturates the server. A closed loop does so with a bounded queue.

@@ -4,6 +4,7 @@ mod endpoints;
 mod functions;
 mod inspection;
 mod queries;
+mod restart;
 mod result;
 
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! The registers and the unwinder of this machine's architecture.
 
-pub use self::native::{Cache, REGISTERS, Unwinder, registers};
+pub use self::native::{Cache, REGISTERS, Unwinder, frame_pointer, registers};
 
 #[cfg(not(target_arch = "aarch64"))]
 mod native {
@@ -13,6 +13,10 @@ mod native {
     pub fn registers(sampled: &[u64]) -> Option<(u64, Registers)> {
         let &[frame, stack, instruction] = sampled else { return None };
         Some((instruction, Registers::new(instruction, stack, frame)))
+    }
+
+    pub fn frame_pointer(registers: &Registers) -> u64 {
+        registers.bp()
     }
 }
 
@@ -30,5 +34,9 @@ mod native {
         // Return addresses may be signed in the bits above the 48 of an address.
         let mask = PtrAuthMask::from_max_known_address((1 << 48) - 1);
         Some((instruction, Registers::new_with_ptr_auth_mask(mask, link, stack, frame)))
+    }
+
+    pub fn frame_pointer(registers: &Registers) -> u64 {
+        registers.fp()
     }
 }

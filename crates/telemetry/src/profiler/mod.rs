@@ -17,6 +17,7 @@ use access::InstrumentResult;
 use counting::EventCounter;
 pub use counting::passes;
 use sampling::StackSampler;
+pub use symbols::needs_profiling_options;
 
 /// An instrument that is attached to the server's tiers, or why it could not start. Dropping it detaches it.
 pub enum AttachedInstrument {

@@ -78,9 +78,10 @@ fn compiled_javascript_is_named_by_its_perf_map_or_else_doubted() {
         Subject::start("node", &format!("exec node --no-turbo-inlining --perf-basic-prof -e \"{program}\""));
     let profiled = mapped.profile(0.4);
     std::fs::remove_file(format!("/tmp/perf-{}.map", mapped.process.id())).unwrap();
-    profiled.has(";price [eval]:1", 0.7..=1.0).has("node::Start", 0.7..=1.0);
-    let profiled = mapped.profile(0.4);
-    assert!(profiled.has("[jit]", 0.7..=1.0).doubt("missing_symbols").contains("--perf-basic-prof"));
+    profiled.has(";price", 0.7..=1.0).has("node::Start", 0.7..=1.0);
+    drop(mapped);
+    let profiled = Subject::start("node", &format!("exec node -e \"{program}\"")).profile(0.4);
+    assert!(profiled.has("[jit]", 0.7..=1.0).doubt("jit_code_unnamed").contains("--perf-basic-prof"));
 }
 
 #[test]

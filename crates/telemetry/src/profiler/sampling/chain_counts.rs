@@ -74,19 +74,20 @@ impl ChainCounts {
     fn name(&mut self, modules: &Modules) {
         let mut frames =
             self.names.of(self.unnamed.keys().flat_map(|(.., addresses)| addresses).copied().collect(), modules);
-        for (_, frame) in frames.iter_mut().filter(|(address, _)| self.is_interpreter(address)) {
-            frame.layer = CodeLayer::Library;
+        for (_, frames) in frames.iter_mut().filter(|(address, _)| self.is_interpreter(address)) {
+            frames.iter_mut().for_each(|frame| frame.layer = CodeLayer::Library);
         }
-        let numbers: HashMap<_, _> =
-            frames.into_iter().map(|(address, frame)| (address, self.named.number(frame))).collect();
+        let mut number = |frames: Vec<_>| Vec::from_iter(frames.into_iter().map(|frame| self.named.number(frame)));
+        let numbers: HashMap<_, _> = frames.into_iter().map(|(address, frames)| (address, number(frames))).collect();
         for ((tier, mut chain, addresses), samples) in self.unnamed.drain() {
-            chain.extend(addresses.iter().rev().map(|address| numbers[address]));
+            chain.extend(addresses.iter().rev().flat_map(|address| &numbers[address]));
             chain.dedup_by(|one, other| one == other && self.named.frames[*one as usize].function.is_none());
             *self.named.chains.entry((tier, chain)).or_default() += samples;
         }
     }
 
-    pub fn finish(mut self, modules: &Modules) -> (Vec<StackFrame>, BTreeMap<String, Vec<CallChain>>) {
+    /// The frames, the chains of each tier, and why a runtime's code has no names.
+    pub fn finish(mut self, modules: &Modules) -> (Vec<StackFrame>, BTreeMap<String, Vec<CallChain>>, Vec<Doubt>) {
         self.name(modules);
         self.named.shorten_beyond(MAX_COMPLETE_CHAINS);
         // Renumbering drops unused frames, and gives the commonest the shortest numbers.
@@ -95,7 +96,7 @@ impl ChainCounts {
             let chain = chain.iter().map(|&number| kept.number(self.named.frames[number as usize].clone())).collect();
             tiers.entry(self.tiers[tier].clone()).or_default().push(CallChain(samples, chain));
         }
-        (kept.frames, tiers)
+        (kept.frames, tiers, self.names.doubts)
     }
 }
 
@@ -139,13 +140,15 @@ impl NamedChains {
     }
 }
 
-pub fn missing_symbols(profile: &CpuProfile) -> Option<Doubt> {
+/// `is_jit_explained` is whether another doubt says why generated code has no names.
+pub fn missing_symbols(profile: &CpuProfile, is_jit_explained: bool) -> Option<Doubt> {
     let mut modules = BTreeMap::<&str, u64>::new();
     for (_, frames, samples) in profile.stacks() {
         if let Some(StackFrame { function: None, module, .. }) = frames.last() {
             *modules.entry(module).or_default() += samples;
         }
     }
+    modules.retain(|&module, _| !(is_jit_explained && module == "jit"));
     let share = Share::of(modules.values().sum::<u64>() as f64, profile.samples() as f64);
     let mut modules = Vec::from_iter(modules);
     modules.sort_by_key(|&(_, samples)| Reverse(samples));

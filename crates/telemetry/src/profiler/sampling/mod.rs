@@ -37,6 +37,7 @@ use self::unwind::{StackSample, StackWalker};
 use self::waits::WaitSampler;
 use crate::profiler::access::{self, InstrumentResult};
 use crate::profiler::interpreters::is_interpreter_library;
+use crate::profiler::symbols::jvm;
 
 /// The smallest buffer holds 300 ms of samples.
 const READ_INTERVAL: Duration = Duration::from_millis(50);
@@ -198,7 +199,7 @@ impl RecordReader {
         let [from, until] = self.bounds();
         let (unit, period, with_kernel) = (self.rings.unit, self.rings.period as f64, self.rings.with_kernel);
         drop(self.rings);
-        let (frames, chains) = self.chain_counts.finish(self.processes.modules());
+        let (frames, chains, unnamed) = self.chain_counts.finish(self.processes.modules());
         let duration = Span(Duration::from_nanos(until.min(now()).saturating_sub(from)));
         let profile = CpuProfile { unit, period, duration, with_kernel, frames, chains };
         // Where all were lost, the doubt below says so.
@@ -207,9 +208,10 @@ impl RecordReader {
         }
         let share = Share::of(self.lost as f64, (self.lost + self.taken) as f64);
         let lost = (self.lost > 0).then_some(Doubt::lost_samples(share));
-        let doubts = [(!with_kernel).then(access::user_only), chain_counts::missing_symbols(&profile), lost];
+        let missing = chain_counts::missing_symbols(&profile, !unnamed.is_empty());
+        let doubts = [(!with_kernel).then(access::user_only), missing, lost, jvm::still_compiling(&profile)];
         let doubts =
             self.interpreted.doubts(&self.tiers, profile.samples()).into_iter().chain(doubts.into_iter().flatten());
-        Ok(((profile, self.waits.finish(&self.tiers)), doubts.collect()))
+        Ok(((profile, self.waits.finish(&self.tiers)), doubts.chain(unnamed).collect()))
     }
 }

@@ -46,7 +46,7 @@ impl SampledProcess {
         let code = self.code.iter().rfind(|code| code.addresses.contains(&address))?;
         Some(match &code.module {
             Some(module) => (module.place(code.offset.wrapping_add(address - code.addresses.start)), Some(module)),
-            None => (CodeAddress::Jit { pid, address }, None),
+            None => (CodeAddress::Jit { pid, address, map_bytes: 0 }, None),
         })
     }
 }

@@ -22,15 +22,28 @@ use crate::profiler::arch::Unwinder;
 
 const VDSO: &str = "[vdso]";
 
-type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
+pub type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<&'a File>>;
 
 /// A code address in a form that is the same in every process that shares the code. In a file, it is the ELF
 /// virtual address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CodeAddress {
     Kernel(u64),
-    File { module: u32, address: u64 },
-    Jit { pid: i32, address: u64 },
+    File {
+        module: u32,
+        address: u64,
+    },
+    /// A runtime reuses addresses. `map_bytes` is how long its perf map was at the time of the sample.
+    Jit {
+        map_bytes: u64,
+        pid: i32,
+        address: u64,
+    },
+    /// A frame of a JVM's interpreter, by the address of the method that it runs.
+    InterpretedJava {
+        pid: i32,
+        method: u64,
+    },
     Unknown,
 }
 
@@ -152,9 +165,14 @@ impl Module {
         CodeAddress::File { module: self.number, address }
     }
 
+    /// What `take` finds in its file.
+    pub fn parse<T>(&self, take: impl FnOnce(&Elf) -> T) -> Option<T> {
+        parsed(self.file.as_ref()?, take)
+    }
+
     /// The file's own symbols, and those of a separate debug file with its build id.
     pub fn symbols(&self) -> Table {
-        let own = self.file.as_ref().and_then(|file| parsed(file, |elf| (functions(elf), debug_path(elf))));
+        let own = self.parse(|elf| (functions(elf), debug_path(elf)));
         let (mut symbols, debug_path) = own.unwrap_or_default();
         let roots = [format!("/proc/{}/root", self.pid), String::new()];
         let paths =
@@ -163,6 +181,18 @@ impl Module {
         symbols.extend(debug.unwrap_or_default());
         Table::new(symbols)
     }
+}
+
+/// Where a process has those symbols of a mapped library whose names begin with `prefix`.
+pub fn exported_addresses(pid: i32, region: &Region, prefix: &str) -> Option<HashMap<String, u64>> {
+    parsed(&region.open(pid)?, |elf| {
+        let code = elf.section_by_name(".text")?;
+        let file_start = region.addresses.start.wrapping_sub(region.offset);
+        let bias = file_start.wrapping_add(code.file_range()?.0).wrapping_sub(code.address());
+        let named = elf.dynamic_symbols().filter_map(|symbol| Some((symbol.name().ok()?, symbol.address())));
+        let wanted = named.filter(|(name, _)| name.starts_with(prefix));
+        Some(wanted.map(|(name, address)| (name.to_owned(), address.wrapping_add(bias))).collect())
+    })?
 }
 
 /// Reads no more of the file than `take` asks for. None unless it is a 64-bit ELF file.
