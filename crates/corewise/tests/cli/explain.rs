@@ -114,6 +114,19 @@ fn a_tiny_backlog_is_found() {
 }
 
 #[test]
+#[ignore = "needs root, setpriv and gunicorn"]
+fn stacks_that_wait_their_turn_to_be_read_are_doubted() {
+    let dir = TestDir::exclusive();
+    let page = "start('200 OK', [('Content-Length', '0')])\n    for _ in range(1000000): pass\n    return []\n";
+    dir.write("app.py", format!("def app(environ, start):\n    {page}"));
+    let command = "--command 'chrt --other 0 gunicorn -w 16 -b 127.0.0.1:{{port}} app:app'";
+    // Under the batch policy, the reader cannot preempt a worker.
+    let unprivileged = "exec setpriv --bounding-set=-sys_nice --inh-caps=-sys_nice chrt --batch 0 \"$COREWISE\"";
+    let ran = Finished::from(dir.shell(&format!("{unprivileged} explain {command} --cores 1 --budget 4s --json")));
+    assert_eq!(ran.exits(0).doubt("late_stacks")["severity"], "warning");
+}
+
+#[test]
 #[ignore = "needs nginx, PHP-FPM and the right to profile"]
 fn a_sleep_is_named_with_its_function() {
     let dir = TestDir::exclusive();

@@ -31,7 +31,7 @@ fn a_run_takes_such_files_directly_and_names_others() {
     dir.write("compose.yaml", "services:\n  web:\n    image: nginx\n");
     dir.write("paths.txt", "/a\n");
     let probe = |workload: &str| dir.run(&format!("probe {} --workload {workload}", server.url()));
-    probe("calls.sh").exits(0).says("GET /a").says("left out 1 for a method");
+    probe("calls.sh").exits(0).says("GET /a").says("left out 1 of its requests: a method");
     probe("calls.sh --methods POST").exits(0).says("POST /b");
     probe("openapi.json").exits(2).says("API_KEY");
     probe("script.js").exits(2).says("k6 script");

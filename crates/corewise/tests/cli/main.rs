@@ -24,6 +24,7 @@ mod http2;
 mod import;
 mod jit_and_go;
 mod limits;
+mod listener;
 mod logins;
 mod manual;
 mod max_rate;

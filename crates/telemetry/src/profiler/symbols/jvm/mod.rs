@@ -85,3 +85,34 @@ impl Jvm {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::profile::{CallChain, CodeLayer, CostUnit};
+
+    use super::*;
+
+    #[test]
+    fn a_profile_that_is_much_the_compilers_is_doubted() {
+        let frame = |name: &str| StackFrame {
+            function: Some(name.to_owned()),
+            module: "libjvm.so".to_owned(),
+            layer: CodeLayer::Library,
+            source: None,
+        };
+        let doubt = |compiling| {
+            let chains = [("app".to_owned(), vec![CallChain(compiling, vec![0, 1]), CallChain(80, vec![1])])].into();
+            let (frames, duration) = (vec![frame(COMPILER_THREAD), frame("malloc")], Default::default());
+            still_compiling(&CpuProfile {
+                unit: CostUnit::Cycles,
+                period: 1.0,
+                duration,
+                with_kernel: true,
+                frames,
+                chains,
+            })
+        };
+        assert_eq!(doubt(5), None);
+        assert_eq!(doubt(20).unwrap().code.as_str(), "still_compiling");
+    }
+}
