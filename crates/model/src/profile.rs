@@ -114,6 +114,11 @@ impl CpuProfile {
         chains.map(move |(tier, CallChain(samples, indices))| (tier.as_str(), frames(indices), *samples))
     }
 
+    /// Whether it has functions of a language runtime.
+    pub fn has_runtime(&self) -> bool {
+        self.frames.iter().any(|frame| frame.source.is_some())
+    }
+
     pub fn samples(&self) -> u64 {
         self.chains.values().flatten().fold(0, |sum, chain| sum.saturating_add(chain.0))
     }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::profile::{CodeLayer, CpuProfile, StackFrame};
 use corewise_model::profile_costs::FunctionCost;
+use corewise_model::reading::Reading;
 use corewise_model::units::Share;
 
 use super::tiers::in_tier;
@@ -153,7 +154,9 @@ pub fn refine_cpu_bound(
     functions: &[FunctionCost],
 ) -> Finding {
     let costliest = max_by_value(functions, |function| function.many.share.0);
-    let costliest = costliest.map(describe_costliest).unwrap_or_default();
+    // In a language runtime, self time is spread thin. The ranking by time with callees says where to look.
+    let has_runtime = matches!(&many.measured.profile, Some(Reading::Value(profile)) if profile.has_runtime());
+    let costliest = costliest.filter(|_| !has_runtime).map(describe_costliest).unwrap_or_default();
     // Below saturation a request costs more, since fewer requests share each wake-up.
     let is_saturated = |view: &TrialView| !view.load.is_paced() || view.is_exhausted();
     let compared = few.filter(|few| !few.has_spare_cpu() && is_saturated(few) && is_saturated(many));

@@ -32,7 +32,7 @@ struct Samples<'a> {
 
 /// The functions of the tiers that run a language runtime, or else the native ones of all but the `backends`.
 pub fn ranked(profile: &CpuProfile, backends: &BTreeSet<String>) -> Vec<ApplicationFunction> {
-    let has_runtime = profile.stacks().any(|(_, frames, _)| frames.iter().any(|frame| frame.source.is_some()));
+    let has_runtime = profile.has_runtime();
     let mut tiers = BTreeMap::<_, Stacks>::new();
     for (tier, mut frames, samples) in profile.stacks().filter(|(tier, ..)| has_runtime || !backends.contains(*tier)) {
         frames.retain(|frame| {
