@@ -153,7 +153,7 @@ fn a_plan_that_needs_more_than_the_containers_cpu_quota_is_doubted() {
     for (quota, is_doubted) in [("100000", true), ("max", false)] {
         // The quota is only a file, in a mount namespace of the test's own.
         let setup = format!("mount -t tmpfs none /sys/fs/cgroup; echo {quota} 100000 >/sys/fs/cgroup/cpu.max");
-        let load = "exec \"$COREWISE\" load --stack builtin -R 100 -d 200ms --json";
+        let load = "exec \"$COREWISE\" load --stack builtin -c 1 -d 200ms --json";
         let ran = Finished::from(dir.shell(&format!("exec unshare --mount sh -ec '{setup}; {load}'"))).exits(0);
         assert_eq!(ran.out.contains("over_cpu_quota"), is_doubted, "{}", ran.out);
     }

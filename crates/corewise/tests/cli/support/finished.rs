@@ -1,11 +1,17 @@
 //! What a command left when it ended. All its JSON is held to the schema.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::process::Child;
 
 use serde_json::{Value, json};
 
 use super::ROOT;
+
+thread_local! {
+    /// Each test has a thread of its own.
+    static WAS_STALLED: Cell<bool> = const { Cell::new(false) };
+}
 
 #[derive(Debug)]
 pub struct Finished {
@@ -19,6 +25,10 @@ impl From<Child> for Finished {
     fn from(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let (out, err) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+        // `scripts/test` looks for this line in the output of a test that failed.
+        if err.contains("the generator could not keep up") && !WAS_STALLED.replace(true) {
+            println!("The generator was stalled in this test.");
+        }
         let json = if out.starts_with('{') { checked(&out) } else { Value::Null };
         Self { code: output.status.code(), out, err, json }
     }

@@ -97,7 +97,7 @@ impl TestDir {
     }
 
     /// For a test that asserts nothing that a busy machine could change. Note that an open load is invalid if
-    /// its generator stalls for a fifth of its length.
+    /// its generator stalls for a fifth of its length, and `scripts/test` then repeats the test. A closed loop never is.
     pub fn shared() -> Self {
         Self::during(Turn::take(File::lock_shared))
     }
