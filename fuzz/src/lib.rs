@@ -43,6 +43,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("file_name", recordings::file_name),
     ("request_log", recordings::request_log),
     ("workload", workloads::toml),
+    ("import", workloads::import),
     ("httperf", workloads::httperf),
     ("url_list", workloads::list),
     ("values", workloads::values),

@@ -5,6 +5,8 @@ mod address;
 #[allow(dead_code)]
 #[path = "../../crates/corewise/src/commands/cost/file.rs"]
 mod cost_file;
+#[path = "../../crates/corewise/src/secrets/pattern.rs"]
+mod pattern;
 #[allow(dead_code)]
 #[path = "../../crates/corewise/src/secrets/redact.rs"]
 mod redact;

@@ -30,6 +30,14 @@ pub fn httperf(input: &[u8]) -> Option<()> {
     send(&read("input.wsesslog", input, Path::new(NO_FOLDER))?, RESPONSE)
 }
 
+/// What is imported from another tool's file is TOML, and like any workload sends only single requests.
+pub fn import(input: &[u8]) -> Option<()> {
+    let options = corewise_import::Options { allows_method: &|_| true, environment: None, host: None };
+    let text = corewise_import::import(input, &options).ok()?.toml;
+    text.parse::<toml::Table>().unwrap();
+    toml(text.as_bytes())
+}
+
 pub fn list(input: &[u8]) -> Option<()> {
     send(&read("input", input, Path::new(NO_FOLDER))?, RESPONSE)
 }

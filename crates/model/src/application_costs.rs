@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{CodeLayer, Runtime};
+use crate::profile::{CodeLayer, Runtime, place_text};
 use crate::results::Interval;
 use crate::units::Share;
 
@@ -50,6 +50,34 @@ pub struct ApplicationFunction {
 impl ApplicationFunction {
     /// `shop/views.py:88`.
     pub fn place(&self) -> Option<String> {
-        Some(self.file.clone()? + &self.line.map(|line| format!(":{line}")).unwrap_or_default())
+        Some(place_text(self.file.as_ref()?, self.line))
     }
+}
+
+/// Where a candidate takes more CPU time than the baseline. Each list has the largest gain first, and leaves out those
+/// that may be chance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct CpuGains {
+    pub endpoints: Vec<CpuGain>,
+    /// Empty for a server of one tier.
+    pub tiers: Vec<CpuGain>,
+    /// Each with the functions that it calls.
+    pub functions: Vec<CpuGain>,
+    /// Why there are no tiers and functions, if the servers could not be profiled.
+    pub profile_unavailable: Option<String>,
+}
+
+/// A request class, a tier or a function that takes more CPU time in a candidate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct CpuGain {
+    pub name: String,
+    /// A function's file and line in the candidate.
+    pub place: Option<String>,
+    /// Its CPU time for one request: of the class, or else an average one.
+    pub baseline_ms: f64,
+    pub candidate_ms: f64,
+    /// What it adds, as a share of the baseline's whole CPU time.
+    pub gain: Interval,
 }

@@ -67,6 +67,17 @@ pub struct SourcePlace {
     pub line: Option<u32>,
 }
 
+impl SourcePlace {
+    /// `shop/views.py:88`.
+    pub fn text(&self) -> Option<String> {
+        Some(place_text(self.file.as_ref()?, self.line))
+    }
+}
+
+pub(crate) fn place_text(file: &str, line: Option<u32>) -> String {
+    line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]

@@ -21,6 +21,22 @@ macro_rules! refuse {
     ($($format:tt)*) => { Err($crate::text::BadInput(format!($($format)*))) };
 }
 
+/// At most `length` characters of `text`, of which the last is `…` if its end is cut off.
+pub fn keep_start(text: &str, length: usize) -> String {
+    match text.chars().nth(length) {
+        Some(_) => text.chars().take(length.saturating_sub(1)).chain(['…']).collect(),
+        None => text.to_owned(),
+    }
+}
+
+/// The same with its start cut off. The end of a path or a qualified name says the most.
+pub fn keep_end(text: &str, length: usize) -> String {
+    match text.chars().count().saturating_sub(length) {
+        0 => text.to_owned(),
+        excess => ['…'].into_iter().chain(text.chars().skip(excess + 1)).collect(),
+    }
+}
+
 /// The valid spelling that `typed` most likely meant, if one is close.
 pub fn nearest_spelling<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use corewise_model::doubts::Doubt;
 use corewise_model::skip::{MissingData, SkipReason};
 use corewise_model::text::BadInput;
+use corewise_model::text::keep_start;
 use corewise_model::units::Share;
 
 use crate::Record;
@@ -107,8 +108,5 @@ impl ReadNotes {
 
 /// The start of `text`, with control characters blanked so that it is safe to print.
 fn printable(text: &[u8]) -> String {
-    let text = String::from_utf8_lossy(text);
-    let mut shown = text.chars().map(|character| if character.is_control() { ' ' } else { character });
-    let start: String = shown.by_ref().take(MAX_EXAMPLE_CHARACTERS).collect();
-    if shown.next().is_some() { start + "…" } else { start }
+    keep_start(&String::from_utf8_lossy(text), MAX_EXAMPLE_CHARACTERS).replace(char::is_control, " ")
 }

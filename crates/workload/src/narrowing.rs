@@ -7,6 +7,7 @@ use corewise_model::units::Share;
 use crate::browsing::Browsing;
 use crate::page::{Page, Script};
 use crate::pick::Pick;
+use crate::recording::Methods;
 use crate::step::Step;
 use crate::{Requests, Traffic, Visits, Workload};
 
@@ -62,7 +63,7 @@ impl Workload {
 /// is sent more often in a visit than the script says.
 fn narrowed(script: &Script, steps: &[Step], class: &str) -> Option<Script> {
     let is_wanted = |step: &usize| steps[*step].class == class;
-    let is_read = |step: &usize| matches!(&*steps[*step].method.to_string(), "GET" | "HEAD" | "OPTIONS");
+    let is_read = |step: &usize| Methods::Safe.allow(&steps[*step].method.to_string());
     let once = Vec::from_iter(script.iter().take_while(|page| !page.begins_repeat));
     let last = once.iter().rposition(|page| page.steps.iter().any(is_wanted))?;
     let needed = |page: &&Page| {

@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::harness::{BenchResult, Harness, half_width, interval, met_or_missed, number, print_half_width, runs};
-
-const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
+use crate::harness::{
+    BenchResult, EXAMPLES, Harness, half_width, interval, met_or_missed, number, print_half_width, runs,
+};
 
 /// Servers that sort and serialise a list as often as their second argument says.
 const NODE: &str = "
@@ -103,13 +103,15 @@ fn journey(harness: &Harness, example: &str, slo: &str) -> BenchResult<()> {
     Ok(())
 }
 
-/// A cold JVM against one that has had a long warm-up, just after it.
+/// A cold JVM against the same process just after that. Another start would have other luck with its compiler.
 pub fn jvm(harness: &Harness) -> BenchResult<()> {
-    std::fs::write(harness.folder.path().join("Server.java"), JAVA)?;
-    let search = ["capacity", "--command", "java Server.java {{port}}", "--slo", "p99<50ms", "--budget", "90s"];
+    let source = harness.folder.path().join("Server.java");
+    std::fs::write(&source, JAVA)?;
     for _ in 0..runs()? {
-        let (cold, _) = harness.corewise_unpinned(&search)?;
-        let (warm, _) = harness.corewise_unpinned(&[&search[..], &["--warmup", "40s"]].concat())?;
+        let server = harness.start_own("jvm", &[("source", &source.to_string_lossy())])?;
+        let (url, cpu) = (format!("http://{}/", server.address), harness.server_cpu.to_string());
+        let search = ["capacity", &url, "--server-cpus", &cpu, "--slo", "p99<50ms", "--budget", "90s"];
+        let ((cold, _), (warm, _)) = (harness.corewise_unpinned(&search)?, harness.corewise_unpinned(&search)?);
         let ratio = number(&cold, "/capacity/estimate")? / number(&warm, "/capacity/estimate")?;
         println!(
             "cold {} after a warm-up of {} s, warm {}: {ratio:.2}x, target 10%: {}",

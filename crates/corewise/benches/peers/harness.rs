@@ -15,6 +15,7 @@ use tempfile::TempDir;
 pub type BenchResult<T> = Result<T, Box<dyn std::error::Error>>;
 
 pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
+pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 
 const TIMEOUT: Duration = Duration::from_secs(90);
 

@@ -46,6 +46,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("agents", agents::agents),
     ("telemetry", telemetry::telemetry),
     ("profiler", profiler::cost),
+    ("profiler-runtimes", profiler::cost_to_runtimes),
     ("replay", replay::replay),
     ("scaling", scaling::scaling),
     ("soak", stress::soak),

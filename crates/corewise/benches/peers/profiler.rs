@@ -1,8 +1,9 @@
-//! What profiling costs nginx: the profiler is attached and detached many times under one load.
+//! What profiling costs a server: the profiler is attached and detached many times under one load.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,10 +11,11 @@ use corewise_host::TierProcesses;
 use corewise_model::measurement::Measurement;
 use corewise_model::reading::Reading;
 use corewise_model::trial::Instrument;
+use corewise_stack::RunningStack;
 use corewise_sys::affinity;
 use corewise_telemetry::profiler::AttachedInstrument;
 
-use crate::harness::{BenchResult, Harness, met_or_missed};
+use crate::harness::{BenchResult, EXAMPLES, Harness, met_or_missed};
 
 const PAIRS: usize = 180;
 const MEASURED: Duration = Duration::from_millis(200);
@@ -25,14 +27,41 @@ const CONNECTIONS: usize = 8;
 /// Pipelined, so that one thread saturates nginx and can be asked for its count at any moment.
 const BATCH: usize = 32;
 
+/// The responses so far, and when the last came. A slow server has too few in a reading to count them by the clock.
+struct Responses(Mutex<(usize, Instant)>);
+
+impl Responses {
+    fn add(&self, count: usize) {
+        drop(self.0.lock().map(|mut so_far| *so_far = (so_far.0 + count, Instant::now())));
+    }
+
+    fn so_far(&self) -> (usize, Instant) {
+        *self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+}
+
+/// Sends requests and counts the responses, until the flag is set.
+type Client<'a> = &'a (dyn Fn(SocketAddr, &Responses, &AtomicBool) -> std::io::Result<()> + Sync);
+
 pub fn cost(harness: &Harness) -> BenchResult<()> {
-    let server = harness.start_own("nginx", &[])?;
-    let tiers = [TierProcesses::processes("nginx", &server.pids().into_values().flatten().collect::<Vec<_>>())?];
-    let (responses, done) = (AtomicU64::new(0), AtomicBool::new(false));
+    cost_to(harness, "nginx", harness.start_own("nginx", &[])?, &send_batches)
+}
+
+/// Their stacks are read from their interpreters' memory.
+pub fn cost_to_runtimes(harness: &Harness) -> BenchResult<()> {
+    [("django", "/products/1"), ("wordpress", "/")].into_iter().try_for_each(|(name, path)| {
+        let server = harness.start(&format!("{EXAMPLES}/{name}"), &[])?;
+        cost_to(harness, name, server, &|address, responses, done| send_one_by_one(address, path, responses, done))
+    })
+}
+
+fn cost_to(harness: &Harness, name: &str, server: RunningStack, send: Client) -> BenchResult<()> {
+    let tiers = server.pids().into_iter().map(|(tier, pids)| TierProcesses::processes(&tier, &pids));
+    let (tiers, address) = (tiers.collect::<Result<Vec<_>, _>>()?, server.address);
+    let (responses, done) = (Responses(Mutex::new((0, Instant::now()))), AtomicBool::new(false));
     let pairs = thread::scope(|scope| -> BenchResult<Vec<_>> {
-        let client = scope.spawn(|| {
-            affinity::pin(&[harness.generator_cpu]).and_then(|_| send_requests(server.address, &responses, &done))
-        });
+        let client =
+            scope.spawn(|| affinity::pin(&[harness.generator_cpu]).and_then(|_| send(address, &responses, &done)));
         let pairs = (0..PAIRS).map(|pair| measure_pair(&tiers, &responses, pair % 2 == 0)).collect();
         done.store(true, Relaxed);
         client.join().map_err(|_| "the client failed")??;
@@ -45,18 +74,19 @@ pub fn cost(harness: &Harness) -> BenchResult<()> {
     let variance = losses.iter().map(|loss| (loss - mean).powi(2)).sum::<f64>() / (PAIRS - 1) as f64;
     let half_width = T * (variance / PAIRS as f64).sqrt();
     let [low, cost, high] = [mean - half_width, mean, mean + half_width].map(|loss| (1.0 - (-loss).exp()) * 100.0);
-    println!("profiling costs {cost:.1}% of nginx's throughput (95% interval {low:.1}% to {high:.1}%)");
+    println!("profiling costs {cost:.1}% of {name}'s throughput (95% interval {low:.1}% to {high:.1}%)");
     println!("target: under 5%, {}", met_or_missed(high < 5.0));
     Ok(())
 }
 
 /// The logarithm of the throughput without the profiler over that with it, and the samples taken.
-fn measure_pair(tiers: &[TierProcesses], responses: &AtomicU64, profiled_first: bool) -> (f64, Result<u64, String>) {
+fn measure_pair(tiers: &[TierProcesses], responses: &Responses, profiled_first: bool) -> (f64, Result<u64, String>) {
     let rate = || {
         thread::sleep(SETTLING);
-        let (before, began) = (responses.load(Relaxed), Instant::now());
+        let before = responses.so_far();
         thread::sleep(MEASURED);
-        (responses.load(Relaxed) - before) as f64 / began.elapsed().as_secs_f64()
+        let after = responses.so_far();
+        (after.0 - before.0) as f64 / (after.1 - before.1).as_secs_f64()
     };
     let before = (!profiled_first).then(rate);
     let mut attached = AttachedInstrument::new(&Instrument::Profiler, tiers);
@@ -74,7 +104,7 @@ fn measure_pair(tiers: &[TierProcesses], responses: &AtomicU64, profiled_first: 
 }
 
 /// Keeps a batch of requests waiting on each connection, and counts the responses.
-fn send_requests(address: SocketAddr, responses: &AtomicU64, done: &AtomicBool) -> std::io::Result<()> {
+fn send_batches(address: SocketAddr, responses: &Responses, done: &AtomicBool) -> std::io::Result<()> {
     let request = "GET /index.html HTTP/1.1\r\nHost: bench\r\n\r\n";
     let mut probe = TcpStream::connect(address)?;
     probe.write_all(request.as_bytes())?;
@@ -91,7 +121,20 @@ fn send_requests(address: SocketAddr, responses: &AtomicU64, done: &AtomicBool) 
     for mut connection in connections.iter().cycle().take_while(|_| !done.load(Relaxed)) {
         connection.read_exact(&mut buffer)?;
         connection.write_all(batch.as_bytes())?;
-        responses.fetch_add(BATCH as u64, Relaxed);
+        responses.add(BATCH);
+    }
+    Ok(())
+}
+
+fn send_one_by_one(address: SocketAddr, path: &str, responses: &Responses, done: &AtomicBool) -> std::io::Result<()> {
+    while !done.load(Relaxed) {
+        let (mut connection, mut response) = (TcpStream::connect(address)?, Vec::new());
+        write!(connection, "GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n")?;
+        connection.read_to_end(&mut response)?;
+        if !response.starts_with(b"HTTP/1.1 200") {
+            return Err(std::io::Error::other("the server does not respond with the page"));
+        }
+        responses.add(1);
     }
     Ok(())
 }

@@ -56,20 +56,26 @@ fn respond(mut client: TcpStream, latest: &Mutex<Latest>) -> io::Result<()> {
 fn exposition(latest: &Latest) -> String {
     // Each sample has its quantile, if any, and its value.
     type Samples = fn(&TimelinePoint) -> Vec<(&'static str, Option<f64>)>;
-    let metrics: [(&str, &str, Samples); 5] = [
-        ("offered_requests_per_second", "Requests that were sent", |it| vec![("", Some(it.offered))]),
-        ("achieved_requests_per_second", "Ok responses that arrived", |it| vec![("", Some(it.achieved))]),
-        ("errors_per_second", "Requests that failed or timed out", |it| vec![("", Some(it.errors))]),
-        ("server_cpu_ratio", "The busy share of the server's CPUs", |it| vec![("", it.server_cpu.map(|it| it.0))]),
-        ("latency_seconds", "Latency from the scheduled time", |TimelinePoint { latency_ms: it, .. }| {
-            let quantiles = [("0.5", it.p50), ("0.9", it.p90), ("0.95", it.p95), ("0.99", it.p99), ("1", it.max)];
-            quantiles.map(|(quantile, millis)| (quantile, millis.map(|millis| millis / 1e3))).into()
+    let metrics: [(&str, &str, &str, Samples); 5] = [
+        ("offered_requests_per_second", "gauge", "Requests that were sent", |it| vec![("", Some(it.offered))]),
+        ("achieved_requests_per_second", "gauge", "Ok responses that arrived", |it| vec![("", Some(it.achieved))]),
+        ("errors_per_second", "gauge", "Requests that failed or timed out", |it| vec![("", Some(it.errors))]),
+        ("server_cpu_ratio", "gauge", "The busy share of the server's CPUs", |it| {
+            vec![("", it.server_cpu.map(|it| it.0))]
         }),
+        // Only a summary may have the label `quantile`.
+        (
+            "latency_seconds",
+            "summary",
+            "Latency from the scheduled time",
+            |TimelinePoint { latency_ms: it, .. }| {
+                let quantiles = [("0.5", it.p50), ("0.9", it.p90), ("0.95", it.p95), ("0.99", it.p99), ("1", it.max)];
+                quantiles.map(|(quantile, millis)| (quantile, millis.map(|millis| millis / 1e3))).into()
+            },
+        ),
     ];
     let mut text = String::new();
-    for (name, help, samples) in metrics {
-        // Only a summary may have the label `quantile`.
-        let kind = if name == "latency_seconds" { "summary" } else { "gauge" };
+    for (name, kind, help, samples) in metrics {
         text +=
             &format!("# HELP corewise_{name} {help}, in the last second or trial.\n# TYPE corewise_{name} {kind}\n");
         for (deployment, point) in latest {

@@ -6,6 +6,7 @@ use corewise_model::cpus::CpuList;
 use corewise_model::deployment::Deployment;
 use corewise_model::run::{HostMetadata, RunMetadata};
 use corewise_model::slo::Slo;
+use corewise_model::text::keep_start;
 use corewise_model::timeline::TimelinePoint;
 use corewise_model::trial::{SurveyStage, Trial, TrialPurpose, TrialSpec};
 use corewise_report::{LIVE_POINTS, live_line, live_view, printable, trial_line};
@@ -140,11 +141,7 @@ impl Progress {
 fn short_name(deployment: &Deployment, round: &[&Deployment]) -> String {
     let mut own = deployment.clone();
     own.settings.retain(|key, value| round.len() == 1 || round.iter().any(|it| it.settings.get(key) != Some(value)));
-    let name = printable(&own.to_string());
-    match name.chars().count() > MAX_NAME_LENGTH {
-        true => name.chars().take(MAX_NAME_LENGTH - 1).chain(['…']).collect(),
-        false => name,
-    }
+    keep_start(&printable(&own.to_string()), MAX_NAME_LENGTH)
 }
 
 impl Drop for Progress {

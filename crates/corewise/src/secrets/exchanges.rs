@@ -1,9 +1,10 @@
 //! Masks what is kept of single exchanges: the examples of failures, and the transcript of a probe.
 
 use corewise_model::failure::{Failure, FailureExample, SETUP_REMARK};
+use corewise_model::text::keep_start;
 use corewise_model::transcript::TranscriptEntry;
-use regex::bytes::Regex;
 
+use super::pattern::{Pattern, pattern};
 use super::redact::{MASK, Redactor};
 use super::scrub::Secrets;
 
@@ -29,7 +30,9 @@ impl Secrets {
                 Some((before, location)) => format!("{before}{REDIRECT}{}", own.in_request(location)),
                 None => reason,
             });
-            let body = body.map(|body| shortened(&own.in_output(&plain_text(&body)))).filter(|body| !body.is_empty());
+            let body = body
+                .map(|body| keep_start(&own.in_output(&plain_text(&body)), EXAMPLE_LENGTH))
+                .filter(|body| !body.is_empty());
             let request = masked(&request);
             failure.add_example(FailureExample { request, status, reason, body, sent: String::new() });
         }
@@ -58,11 +61,11 @@ impl Secrets {
     /// These secrets and some more, without the names of fields: an error that names a field is of no use without them.
     fn with_values(&self, more: Vec<String>) -> Self {
         let all = self.values.iter().map(|value| String::from_utf8_lossy(value).into_owned()).chain(more);
-        let names = r#"[{,]?\s*"[\w.-]{1,40}"\s*:\s*"?|"\s*[,}]|(\d)\}+$"#;
+        let names = pattern!(r#"[{,]?\s*"[\w.-]{1,40}"\s*:\s*"?|"\s*[,}]|(\d)\}+$"#);
         let mut redactor = Redactor::default();
         for value in all {
-            let fields = replaced(r"(^|&|; )[A-Za-z_][\w.\[\]-]{0,23}=([^=])", &value, "\0$2");
-            match replaced(names, &fields, "$1\0") {
+            let fields = pattern!(r"(^|&|; )[A-Za-z_][\w.\[\]-]{0,23}=([^=])").replaced(&value, "\0$2");
+            match names.replaced(&fields, "$1\0") {
                 fields if fields.contains('\0') => fields.split('\0').for_each(|field| drop(redactor.data(field))),
                 _ => redactor.masked.push(value),
             }
@@ -96,24 +99,15 @@ fn values_of<'a>(line: &str, headers: impl Iterator<Item = &'a str>, body: &str)
     redactor.masked
 }
 
-fn replaced(pattern: &str, text: &str, with: &str) -> String {
-    let Ok(regex) = Regex::new(&format!("(?-u){pattern}")) else { return text.to_owned() };
-    String::from_utf8_lossy(&regex.replace_all(text.as_bytes(), with.as_bytes())).into_owned()
-}
-
 fn is_markup(body: &str) -> bool {
     body.trim_start().starts_with('<')
 }
 
 /// A body on one line. Of HTML, only the text stays.
 fn plain_text(body: &str) -> String {
-    let markup = r"(?is)<script.*?(</script>|$)|<style.*?(</style>|$)|<[^>]*(>|$)|&nbsp;";
-    let text = if is_markup(body) { replaced(markup, body, " ") } else { body.to_owned() };
+    let markup = pattern!(r"(?is)<script.*?(</script>|$)|<style.*?(</style>|$)|<[^>]*(>|$)|&nbsp;");
+    let text = if is_markup(body) { markup.replaced(body, " ") } else { body.to_owned() };
     Vec::from_iter(text.split_whitespace()).join(" ")
-}
-
-fn shortened(text: &str) -> String {
-    text.char_indices().nth(EXAMPLE_LENGTH).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 #[cfg(test)]

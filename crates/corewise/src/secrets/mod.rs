@@ -2,6 +2,7 @@
 //! shown only if it is known to be harmless.
 
 mod exchanges;
+mod pattern;
 pub mod private;
 pub mod redact;
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! Redacts commands, requests and settings: each value is masked unless it is known to be harmless.
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
-use regex::bytes::Regex;
 use toml::Value;
+
+use super::pattern::{Pattern, pattern};
 
 pub const MASK: &str = "*****";
 
@@ -22,28 +22,6 @@ const MAX_DIGITS_IN_DATA: usize = 3;
 const MAX_DIGITS_IN_SETTING: usize = 5;
 /// Enough punctuation for `tcp://:{{port}}/`.
 const MAX_PUNCTUATION: usize = 6;
-
-/// An ASCII pattern, which is compiled once.
-macro_rules! pattern {
-    ($pattern:expr) => {{
-        static COMPILED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(concat!("(?-u)", $pattern)).ok());
-        Pattern(COMPILED.as_ref())
-    }};
-}
-
-/// A pattern that does not compile matches nothing, so that more is masked rather than less.
-struct Pattern(Option<&'static Regex>);
-
-impl Pattern {
-    fn matches(&self, text: &str) -> bool {
-        self.0.is_some_and(|regex| regex.is_match(text.as_bytes()))
-    }
-
-    fn replaced(&self, text: &str, with: &str) -> String {
-        let replaced = self.0.map(|regex| regex.replace_all(text.as_bytes(), with.as_bytes()));
-        replaced.map_or(text.to_owned(), |bytes| String::from_utf8_lossy(&bytes).into_owned())
-    }
-}
 
 /// Whether it holds nothing but placeholders, loopback addresses, common words and one small number.
 fn is_harmless(value: &str, max_digits: usize) -> bool {

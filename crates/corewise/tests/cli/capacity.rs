@@ -35,7 +35,10 @@ fn the_built_in_server_is_the_limit_of_its_default_workload() {
 #[ignore = "needs the whole machine"]
 fn max_rate_is_never_exceeded_and_gives_a_lower_bound() {
     let (dir, mut server) = (TestDir::exclusive(), KnownServer::start(instant()).unwrap());
-    let ran = dir.json(&format!("capacity {} --max-rate 500 --budget 6s --slo 'p90<1s'", server.url())).exits(0);
+    let flags = "--max-rate 500 --budget 6s --slo 'p90<1s' --target-load 700 --headroom 30%";
+    let ran = dir.json(&format!("capacity {} {flags}", server.url())).exits(0);
+    let machines = (1000.0 / ran.number("capacity.low")).ceil();
+    ran.within("objectives.0.sizing.machines", machines..=machines);
     ran.has("capacity.limited_by", "max_rate").within("capacity.low", 400.0..=500.0);
     assert!(ran.get("capacity.estimate").is_null() && ran.get("capacity.high").is_null());
     let seen = server.stop().unwrap();

@@ -1,10 +1,14 @@
-//! `explain` finds what each request class costs, on a server that spends a known CPU time on each.
+//! `explain` finds what each request class costs and `compare` which of them gained, on a server that spends a known CPU time on each.
 
 use crate::support::TestDir;
 
-/// It spends so many milliseconds of CPU time as the path says. `/pay` needs the token of the `/form` before it.
+/// It spends so many milliseconds of CPU time as the path says. `/pay` needs the token of the `/form` before it. With a
+/// second argument, `/item` spends that much more in a function of its own.
 const SERVER: &str = "
 import http.server, sys, time
+def check_stock():
+    until = time.thread_time() + float(sys.argv[2]) / 1e3
+    while time.thread_time() < until: pass
 class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = 'HTTP/1.1'
     disable_nagle_algorithm = True
@@ -12,6 +16,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         token = self.rfile.read(int(self.headers.get('Content-Length', 0)))
         until = time.thread_time() + float(self.path.partition('ms=')[2] or 0) / 1e3
         while time.thread_time() < until: pass
+        if self.path.startswith('/item') and sys.argv[2:]: check_stock()
         self.send_response(403 if self.path.startswith('/pay') and token != b'abc' else 200)
         self.send_header('Token', 'abc')
         self.send_header('Content-Length', '0')
@@ -58,4 +63,22 @@ fn each_page_of_a_journey_gets_its_share_of_the_cpu_time() {
         assert!(is_near("request_share", requests) && is_near("cpu_share", cpu), "{found}");
     }
     assert!(dir.run("report run").out.starts_with("'list' takes"));
+}
+
+#[test]
+#[ignore = "needs python3, root and the whole machine"]
+fn a_failed_gate_names_the_endpoint_and_the_function_that_gained() {
+    let dir = TestDir::exclusive();
+    dir.write("server.py", SERVER);
+    dir.write("journey.toml", JOURNEY);
+    let [old, new] = ["", "5"].map(|more| format!("'command:/usr/bin/python3 server.py {{{{port}}}} {more}'"));
+    let flags = "--workload journey.toml --slo 'p95<500ms' --metric cpu --max-regression 5% --budget 14s --out run";
+    let ran = dir.json(&format!("compare {old} {new} {flags}")).exits(1);
+    // Two more calls of 5 ms, in a visit of 20 ms.
+    for (list, name) in [("endpoints", "item"), ("functions", "check_stock")] {
+        let top = format!("candidates.0.cpu_gains.{list}.0");
+        ran.has(&format!("{top}.name"), name).within(&format!("{top}.gain.estimate"), 0.3..0.65);
+    }
+    let sentence = "It gained the most CPU time in 'item', and in check";
+    assert!(dir.read("run/summary.md").contains(sentence) && dir.read("run/report.html").contains("check_stock"));
 }

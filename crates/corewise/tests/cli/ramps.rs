@@ -144,3 +144,14 @@ fn an_address_for_metrics_that_is_taken_is_refused_before_any_load() {
     ran.exits(2).says(&server.address.to_string());
     assert_eq!(server.requests(), 0);
 }
+
+#[test]
+#[ignore = "needs script"]
+fn a_terminal_gets_a_live_view_and_a_pipe_gets_plain_lines() {
+    let (dir, server) = (TestDir::shared(), KnownServer::start(behaviour::delay(ms(5))).unwrap());
+    let load = format!("load {} -c 1 -d 6s", server.url());
+    let shown = Finished::from(dir.shell(&format!("TERM=xterm script -qec '\"$COREWISE\" {load}' /dev/null"))).exits(0);
+    assert!(shown.out.lines().any(|line| line.contains("achieved") && line.contains('█')), "{}", shown.out);
+    let piped = dir.run(&load).exits(0);
+    assert!(piped.err.contains("achieved") && !piped.err.contains(['█', '\x1b']), "{}", piped.err);
+}

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::application_costs::CpuGains;
 use crate::choice;
 use crate::load::Load;
 use crate::results::{Capacity, Interval, Latencies};
@@ -103,6 +104,9 @@ pub struct CandidateResult {
     /// Whether it or the baseline was still warming up. Its ratios then decide nothing.
     #[serde(default)]
     pub cold: bool,
+    /// Where its added CPU time goes. Null unless that has clearly risen, and it could be examined beside the baseline.
+    #[serde(default)]
+    pub cpu_gains: Option<CpuGains>,
 }
 
 impl CandidateResult {

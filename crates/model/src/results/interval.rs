@@ -1,5 +1,6 @@
 //! A figure with its uncertainty.
 
+use corewise_stats::paired::MeanEstimate;
 use serde::{Deserialize, Serialize};
 
 /// An estimate with its 95% confidence interval. A lower bound has only `low`.
@@ -9,6 +10,12 @@ pub struct Interval {
     pub estimate: Option<f64>,
     pub low: f64,
     pub high: Option<f64>,
+}
+
+impl From<MeanEstimate> for Interval {
+    fn from(MeanEstimate { value, half_width }: MeanEstimate) -> Self {
+        Self { estimate: Some(value), low: value - half_width, high: Some(value + half_width) }
+    }
 }
 
 impl Interval {

@@ -51,6 +51,11 @@ impl GateRule {
         }
     }
 
+    /// None without a gate.
+    pub(super) fn judge(self, checked: &Checked) -> Option<GateResult> {
+        Some(self.max_regression?.judge(self.metric, checked.candidate.judged_ratio(self.metric)).max(checked.at_best))
+    }
+
     /// `unmet` is the error if no deployment has a capacity.
     pub(super) fn build_result(
         self,
@@ -60,10 +65,8 @@ impl GateRule {
         unmet: Option<CommandError>,
     ) -> CommandResult {
         let worst = self.max_regression.and_then(|tolerance| {
-            let judge =
-                |it: &Checked| tolerance.judge(self.metric, it.candidate.judged_ratio(self.metric)).max(it.at_best);
-            let worst = checked.iter().rev().max_by_key(|it| judge(it))?;
-            Some((Gate { max_regression: tolerance, metric: self.metric, result: judge(worst) }, worst))
+            let worst = checked.iter().rev().max_by_key(|it| self.judge(it))?;
+            Some((Gate { max_regression: tolerance, metric: self.metric, result: self.judge(worst)? }, worst))
         });
         let is_any_broken = checked.iter().any(|it| it.at_best == GateResult::Regression);
         let unmet = unmet.filter(|_| self.metric == Metric::Capacity && !is_any_broken);

@@ -2,10 +2,14 @@
 
 mod broken;
 pub(crate) mod doubts;
+mod gains;
 mod gate;
 pub(crate) mod latency;
+mod profiles;
 mod responses;
 mod stored;
+
+use std::collections::BTreeMap;
 
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
@@ -14,14 +18,15 @@ use corewise_model::results::compare::{
 };
 use corewise_model::results::{CommandError, CommandResult, ErrorCode, Interval};
 use corewise_model::slo::Slo;
-use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
+use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
+use corewise_model::units::Share;
 
 use self::gate::Checked;
 pub use self::gate::GateRule;
 use self::latency::LatencySamples;
 pub use self::stored::{NamedRun, compare_runs};
 use crate::capacity::found::{Found, unmet_error};
-use crate::driver::replicate::trials_of;
+use crate::driver::replicate::{seconds, trials_of};
 use crate::driver::warm_up::WarmUp;
 use crate::driver::{Driver, Focus};
 use crate::paired::{CapacityRatio, MIN_STARTS, Paired};
@@ -41,6 +46,8 @@ pub struct CompareQuestion {
     pub baseline: (String, Deployment),
     pub candidates: Vec<(String, Deployment)>,
     pub gate: GateRule,
+    /// Each class's share of the workload's requests. Empty if its mix cannot be varied.
+    pub class_shares: BTreeMap<String, Share>,
 }
 
 /// One candidate against the baseline.
@@ -55,18 +62,19 @@ struct Comparison<'a> {
 
 impl Question for CompareQuestion {
     fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
-        let driver = Driver::new(&self.search, Focus::Compare(self.gate.metric), history);
-        match (probe::fatal_error(history), driver.proceed()) {
+        let driver = self.driver(history);
+        match (self.fatal_error(history), driver.proceed()) {
             (Some(_), _) => Vec::new(),
             (None, round) if !round.is_empty() => round,
             _ => Some(self.another_start(&driver))
                 .filter(|round| !round.is_empty() && !self.is_clear(&driver))
+                .or_else(|| self.explain_rises(&driver, history))
                 .unwrap_or_default(),
         }
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {
-        let driver = Driver::new(&self.search, Focus::Compare(self.gate.metric), history);
+        let driver = self.driver(history);
         let found = driver.slos.as_ref().and_then(|slos| self.result(slos.first()?, &driver, history));
         let result = found.unwrap_or_else(|| too_few_rounds(self.next(history).is_empty()).into());
         CommandResult { error: self.fatal_error(history).or(result.error), ..result }
@@ -90,11 +98,31 @@ impl CompareQuestion {
         std::iter::once(&self.baseline).chain(&self.candidates)
     }
 
+    /// The trials that explain a rise have no part in the comparison.
+    fn driver<'a>(&'a self, history: &'a [Trial]) -> Driver<'a> {
+        let compared = history.iter().filter(|trial| trial.spec.purpose != TrialPurpose::Inspect).collect();
+        Driver { history: compared, ..Driver::new(&self.search, Focus::Compare(self.gate.metric), history) }
+    }
+
+    /// The next round that explains why candidates take more CPU time. One that passes the gate needs none.
+    fn explain_rises(&self, driver: &Driver, history: &[Trial]) -> Option<Vec<TrialSpec>> {
+        let base = Found::of(&driver.history, &self.baseline.1, driver.slos.as_ref()?.first()?, &self.search);
+        let has_risen = |named: &&(String, Deployment)| {
+            self.comparison(named, &base, &driver.history).is_some_and(|Comparison { checked, .. }| {
+                gains::rise(&checked.candidate).is_some() && self.gate.judge(&checked) != Some(GateResult::Passed)
+            })
+        };
+        let risen = Vec::from_iter(self.candidates.iter().filter(has_risen).map(|(_, deployment)| deployment));
+        gains::next(driver, (&self.baseline.1, &risen), &self.class_shares, history)
+    }
+
     fn another_start(&self, driver: &Driver) -> Vec<TrialSpec> {
         driver.start_next(&Vec::from_iter(self.all().map(|(_, deployment)| deployment.clone())))
     }
 
+    /// What goes wrong in explaining a rise does not change the verdict.
     fn fatal_error(&self, history: &[Trial]) -> Option<CommandError> {
+        let history = &history[..=history.iter().rposition(|trial| trial.spec.purpose != TrialPurpose::Inspect)?];
         probe::lab_error(history).or_else(|| {
             let (trial, error) = probe::last_unusable(history)?;
             let (name, _) = self.all().find(|(_, deployment)| *deployment == trial.spec.deployment)?;
@@ -158,6 +186,7 @@ impl CompareQuestion {
             latency,
             broken: None,
             cold,
+            cpu_gains: None,
         };
         let checked = self.gate.check(candidate, &sides, slo);
         (paired.starts > 0 || checked.at_best == GateResult::Regression).then_some(Comparison {
@@ -171,15 +200,20 @@ impl CompareQuestion {
 
     fn result(&self, slo: &Slo, driver: &Driver, history: &[Trial]) -> Option<CommandResult> {
         let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
-        let all: Vec<_> =
-            self.candidates.iter().map(|it| self.comparison(it, &base, &driver.history)).collect::<Option<_>>()?;
+        let explained = |named: &(String, Deployment)| {
+            let mut it = self.comparison(named, &base, &driver.history)?;
+            let gained = |ratio| gains::of(history, [&self.baseline.1, &named.1], &it.baseline, ratio);
+            it.checked.candidate.cpu_gains = gains::rise(&it.checked.candidate).and_then(gained);
+            Some(it)
+        };
+        let all: Vec<_> = self.candidates.iter().map(explained).collect::<Option<_>>()?;
         let found = [&base].into_iter().chain(all.iter().map(|it| &it.found));
         let mut doubts =
             doubts::of_each(&Vec::from_iter(self.all().map(|(name, _)| name.clone()).zip(found)), &driver.history);
         let threshold = self.gate.max_regression.map_or(1.0, |tolerance| tolerance.limit(self.gate.metric));
         let wide = |Comparison { checked: Checked { candidate, .. }, model_error, .. }: &Comparison| {
             let ratio: Interval = candidate.ratio_of(self.gate.metric).filter(|_| candidate.broken.is_none())?;
-            let doubt = doubts::wide(ratio, *model_error, threshold, total_time(history).as_secs_f64())?;
+            let doubt = doubts::wide(ratio, *model_error, threshold, seconds(&driver.history))?;
             Some(if all.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
         };
         doubts.extend(all.iter().filter_map(wide));

@@ -195,6 +195,7 @@ impl EvaluatedRun<'_> {
             latency,
             broken: None,
             cold: false,
+            cpu_gains: None,
         };
         Ok(gate.check(candidate, &[base, self].map(|run| run.stored.run.trials.iter().collect()), slo))
     }

@@ -12,6 +12,7 @@ use corewise_model::units::{Count, Share, Span};
 use corewise_stats::least_squares;
 use corewise_stats::paired::MeanEstimate;
 
+use super::inspection;
 use crate::estimate::sample::is_evidence;
 
 /// Each cycle has one step for each class and one of the whole mix, and gives an estimate of its own.
@@ -22,8 +23,6 @@ const MIN_STEP_SECONDS: f64 = 0.1;
 /// The requests that each connection should send in a step.
 const REQUESTS_EACH: f64 = 8.0;
 const MAX_CLASSES: usize = 20;
-/// In a step with more errors, the server did other work than in the workload.
-const MAX_ERROR_SHARE: f64 = 0.05;
 /// The name for all the classes that have no step of their own.
 const OTHER: &str = "(other)";
 
@@ -81,16 +80,13 @@ pub fn next(
 /// The steps of one deployment, and the classes whose costs they tell apart.
 pub struct MixSteps<'a> {
     /// With each one's share of the workload's requests.
-    classes: Vec<(String, f64)>,
+    pub classes: Vec<(String, f64)>,
     cycles: Vec<Vec<&'a Measurement>>,
 }
 
 impl<'a> MixSteps<'a> {
     pub fn of(trials: &[&'a Trial]) -> Self {
-        let is_sound = |measured: &&Measurement| {
-            measured.observed(None).errors() as f64 <= MAX_ERROR_SHARE * measured.scheduled() as f64
-                && measured.cpu_per_request().is_some()
-        };
+        let is_sound = |it: &&Measurement| inspection::is_sound(it) && it.cpu_per_request().is_some();
         let steps = trials.iter().filter_map(|it| Some((it.spec.mix.as_ref()?, it.measurement().filter(is_sound))));
         let (mut cycles, mut sound) = (Vec::<Vec<_>>::new(), BTreeMap::new());
         let mut counts = BTreeMap::<Option<&str>, usize>::new();
@@ -113,8 +109,9 @@ impl<'a> MixSteps<'a> {
         Self { classes, cycles }
     }
 
-    /// For each cycle, the CPU seconds of one request of each class, in one tier or in all.
-    fn costs(&self, tier: Option<&str>) -> Vec<Vec<f64>> {
+    /// For each cycle, the CPU seconds of one request of each class, in one tier or in all. None if too many of its
+    /// steps failed.
+    pub fn costs(&self, tier: Option<&str>) -> Vec<Option<Vec<f64>>> {
         let row = |measured: &&Measurement| {
             let mut counts = vec![0.0; self.classes.len()];
             for class in measured.classes.iter().filter(|class| !class.derived) {
@@ -130,12 +127,13 @@ impl<'a> MixSteps<'a> {
             // The error of a step is in proportion to its CPU time.
             (counts.iter().map(|count| count / seconds(None)).collect(), seconds(tier) / seconds(None))
         };
-        self.cycles.iter().filter_map(|cycle| least_squares::fit(&Vec::from_iter(cycle.iter().map(row)))).collect()
+        self.cycles.iter().map(|cycle| least_squares::fit(&Vec::from_iter(cycle.iter().map(row)))).collect()
     }
 
     /// Largest first. `capacity` is given if CPU time is what limits it.
     pub fn endpoints(&self, capacity: Option<f64>) -> Vec<EndpointCost> {
-        let costs = self.costs(None);
+        let known_costs = |tier| Vec::from_iter(self.costs(tier).into_iter().flatten());
+        let costs = known_costs(None);
         if costs.len() < MIN_CYCLES || self.classes.len() < 2 {
             return Vec::new();
         }
@@ -144,14 +142,11 @@ impl<'a> MixSteps<'a> {
             Vec::from_iter(parts.clone().map(|part| part / parts.clone().sum::<f64>()))
         }));
         let tiers = BTreeSet::from_iter(self.cycles.iter().flatten().flat_map(|it| &it.tiers).map(|tier| &tier.name));
-        let by_tier = Vec::from_iter(tiers.into_iter().map(|tier| (tier, self.costs(Some(tier)))));
+        let by_tier = Vec::from_iter(tiers.into_iter().map(|tier| (tier, known_costs(Some(tier)))));
         let endpoint = |(place, (class, request_share)): (usize, &(String, f64))| {
             let mean = |cycles: &[Vec<f64>]| {
-                let MeanEstimate { value, half_width } =
-                    MeanEstimate::of(&Vec::from_iter(cycles.iter().map(|it| it[place])))?;
-                let interval =
-                    Interval { estimate: Some(value), low: value - half_width, high: Some(value + half_width) };
-                Some(interval.map(|value| value.max(0.0))).filter(|_| half_width.is_finite())
+                let mean = MeanEstimate::of(&Vec::from_iter(cycles.iter().map(|it| it[place])))?;
+                Some(Interval::from(mean).map(|value| value.max(0.0))).filter(|_| mean.half_width.is_finite())
             };
             let millis = |cycles: &[Vec<f64>]| Some(mean(cycles)?.map(|seconds| 1e3 * seconds));
             let share = mean(&shares)?.map(|share| share.min(1.0));

@@ -18,7 +18,8 @@ const KEPT_SHARE: f64 = 0.1;
 /// A function above all others is an entry point if most of its own time is more library calls than this below it.
 const MAX_OWN_DEPTH: usize = 5;
 
-type Stacks<'a> = Vec<(Vec<&'a StackFrame>, u64)>;
+/// Call chains, outermost first, with their sample counts.
+pub type Stacks<'a> = Vec<(Vec<&'a StackFrame>, u64)>;
 
 #[derive(Default)]
 struct Samples<'a> {
@@ -30,8 +31,8 @@ struct Samples<'a> {
     callees: BTreeMap<&'a StackFrame, u64>,
 }
 
-/// The functions of the tiers that run a language runtime, or else the native ones of all but the `backends`.
-pub fn ranked(profile: &CpuProfile, backends: &BTreeSet<String>) -> Vec<ApplicationFunction> {
+/// Each tier's stacks, with the functions of language runtimes, or else with the native ones of all but the `backends`.
+pub fn named_stacks<'a>(profile: &'a CpuProfile, backends: &BTreeSet<String>) -> BTreeMap<&'a str, Stacks<'a>> {
     let has_runtime = profile.has_runtime();
     let mut tiers = BTreeMap::<_, Stacks>::new();
     for (tier, mut frames, samples) in profile.stacks().filter(|(tier, ..)| has_runtime || !backends.contains(*tier)) {
@@ -44,8 +45,12 @@ pub fn ranked(profile: &CpuProfile, backends: &BTreeSet<String>) -> Vec<Applicat
         });
         tiers.entry(tier).or_default().push((frames, samples));
     }
+    tiers
+}
+
+pub fn ranked(profile: &CpuProfile, backends: &BTreeSet<String>) -> Vec<ApplicationFunction> {
     let mut all = Vec::new();
-    for (tier, stacks) in tiers {
+    for (tier, stacks) in named_stacks(profile, backends) {
         let function = |(frame, it): (&StackFrame, Samples)| {
             let most = it.callees.values().copied().max().unwrap_or_default();
             let hands_on =
@@ -71,7 +76,7 @@ pub fn ranked(profile: &CpuProfile, backends: &BTreeSet<String>) -> Vec<Applicat
 }
 
 /// The stacks with only the user's functions, unless those say too little about the tier.
-fn users_code(stacks: Stacks) -> Stacks {
+pub fn users_code(stacks: Stacks) -> Stacks {
     let is_users = |frame: &&StackFrame| frame.layer == CodeLayer::Application;
     let samples =
         |has: &dyn Fn(&[&StackFrame]) -> bool| stacks.iter().filter(|it| has(&it.0)).map(|it| it.1).sum::<u64>();
@@ -114,13 +119,13 @@ fn count(stacks: Stacks<'_>) -> BTreeMap<&StackFrame, Samples<'_>> {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use corewise_model::profile::{CallChain, CostUnit, Runtime, SourcePlace};
 
     use super::*;
 
     /// Each stack is names from the outermost in. A library's begin with `_`.
-    fn ranking(stacks: &[(&str, u64)]) -> String {
+    pub fn profile(stacks: &[(&str, u64)]) -> CpuProfile {
         let names = Vec::from_iter(BTreeSet::from_iter(stacks.iter().flat_map(|it| it.0.split(' '))));
         let frame = |name: &&str| StackFrame {
             function: Some((*name).to_owned()),
@@ -131,15 +136,19 @@ mod tests {
         let chain = |&(stack, samples): &(&str, u64)| {
             CallChain(samples, stack.split(' ').map(|name| names.binary_search(&name).unwrap() as u32).collect())
         };
-        let profile = CpuProfile {
+        CpuProfile {
             unit: CostUnit::Cycles,
             period: 1.0,
             duration: Default::default(),
             with_kernel: true,
             frames: names.iter().map(frame).collect(),
             chains: [("app".to_owned(), stacks.iter().map(chain).collect())].into(),
-        };
-        let shown = ranked(&profile, &BTreeSet::new()).into_iter().map(|it| format!("{} {}", it.name, it.share));
+        }
+    }
+
+    fn ranking(stacks: &[(&str, u64)]) -> String {
+        let shown =
+            ranked(&profile(stacks), &BTreeSet::new()).into_iter().map(|it| format!("{} {}", it.name, it.share));
         Vec::from_iter(shown).join(", ")
     }
 

@@ -39,8 +39,6 @@ pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Tri
     };
     let mut planned = [(Instrument::Profiler, PROFILE_SHARE * budget)].into_iter().chain(passes);
     let (instrument, seconds) = planned.find(|(instrument, _)| !was_tried(instrument))?;
-    let [warmup, duration] = [WARM_UP_SHARE, 1.0 - WARM_UP_SHARE]
-        .map(|part| Span::from_millis((part * seconds.max(MIN_TRIAL_SECONDS) * 1e3) as u64));
     let seed = driver.search.seed.wrapping_add(history.len() as u64);
     let load = match saturating_load(driver)? {
         Load::Connections(Count(connections)) if driver.search.scale.unit != LoadUnit::RequestsPerSecond => {
@@ -51,9 +49,15 @@ pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Tri
         }
         load => load,
     };
-    let spec = TrialSpec::new(TrialPurpose::Inspect, load, warmup, duration, seed);
-    let spec = TrialSpec { deployment: deployment.clone(), instrument: Some(instrument), ..spec };
+    let spec = TrialSpec { deployment: deployment.clone(), ..spec(instrument, load, seconds, seed) };
     Some(restart::if_needed(spec, &driver.history))
+}
+
+/// A trial with an instrument that takes so many `seconds`, its warm-up included.
+pub fn spec(instrument: Instrument, load: Load, seconds: f64, seed: u64) -> TrialSpec {
+    let [warmup, duration] = [WARM_UP_SHARE, 1.0 - WARM_UP_SHARE]
+        .map(|part| Span::from_millis((part * seconds.max(MIN_TRIAL_SECONDS) * 1e3) as u64));
+    TrialSpec { instrument: Some(instrument), ..TrialSpec::new(TrialPurpose::Inspect, load, warmup, duration, seed) }
 }
 
 /// The load that saturates the server. A closed loop does so with a bounded queue.
@@ -82,6 +86,11 @@ pub fn saturating_load(Driver { history, slos, search, .. }: &Driver) -> Option<
 fn connections_needed(measured: &Measurement) -> Option<u32> {
     let times = if measured.server_cpu().is_some_and(|busy| busy >= Share::SATURATED) { 1.1 } else { 3.0 };
     Some((times * measured.achieved().0 * measured.observed(None).ok.mean()?.as_secs_f64()).ceil() as u32)
+}
+
+/// Whether so few requests failed that the server did the workload's work.
+pub fn is_sound(measured: &Measurement) -> bool {
+    failing(measured).is_none()
 }
 
 fn failing(measured: &Measurement) -> Option<Doubt> {

@@ -1,10 +1,10 @@
 //! Finds a server's bottleneck: its capacity on few and on many cores, and a profile at saturation on each.
 
-mod endpoints;
-mod functions;
-mod inspection;
+pub(crate) mod endpoints;
+pub(crate) mod functions;
+pub(crate) mod inspection;
 mod queries;
-mod restart;
+pub(crate) mod restart;
 mod result;
 
 use std::collections::BTreeMap;

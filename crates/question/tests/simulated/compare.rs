@@ -36,6 +36,7 @@ fn question(seed: u64) -> CompareQuestion {
         baseline: named(0),
         candidates: vec![named(1)],
         gate: GateRule::default(),
+        class_shares: Default::default(),
     }
 }
 

@@ -5,6 +5,7 @@ use corewise_model::finding::FindingCode;
 use corewise_model::profile::CodeLayer;
 use corewise_model::results::Interval;
 use corewise_model::results::explain::ExplainResult;
+use corewise_model::text::keep_end;
 use corewise_model::units::{Share, significant};
 use corewise_model::verdict::Verdict;
 
@@ -14,12 +15,17 @@ use crate::summary::{Summary, labelled};
 
 /// The rows of each table. The JSON lists more.
 const MAX_ROWS: usize = 8;
-const MAX_CELL_LENGTH: usize = 38;
+pub const MAX_CELL_LENGTH: usize = 38;
 /// A function with less of the CPU time is no news.
 const MIN_OPENING_SHARE: f64 = 0.03;
 
-fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
+}
+
+pub fn range(interval: Interval, format: fn(f64) -> String) -> String {
+    let [estimate, low] = [interval.estimate_or_low(), interval.low].map(format);
+    format!("{estimate} ({low} to {})", or_dash(interval.high.map(format)))
 }
 
 /// Sentences on the costliest endpoint and function, and on an N+1 query.
@@ -52,14 +58,6 @@ pub fn summaries(result: &ExplainResult) -> Vec<Summary> {
 fn endpoints(result: &ExplainResult) -> Option<Summary> {
     let top = result.endpoints.first()?;
     let tiers = Vec::from_iter(top.tier_cpu_ms.keys().filter(|_| top.tier_cpu_ms.len() > 1));
-    let range = |interval: Interval, format: fn(f64) -> String| {
-        format!(
-            "{} ({} to {})",
-            format(interval.estimate_or_low()),
-            format(interval.low),
-            or_dash(interval.high.map(format))
-        )
-    };
     let row = |it: &EndpointCost| {
         let by_tier =
             tiers.iter().map(|tier| or_dash(it.tier_cpu_ms.get(*tier).map(|ms| milliseconds(ms.estimate_or_low()))));
@@ -88,8 +86,13 @@ fn functions(functions: &[ApplicationFunction]) -> Option<Summary> {
     let top = functions.first().filter(|top| top.runtime.is_some())?;
     let shown = &functions[..functions.len().min(MAX_ROWS)];
     let row = |it: &ApplicationFunction| {
-        let name = end_of(&it.name) + if it.excludes_callees { " *" } else { "" };
-        vec![name, it.share.to_string(), it.tier.clone(), or_dash(it.place().map(|place| end_of(&place)))]
+        let name = keep_end(&it.name, MAX_CELL_LENGTH) + if it.excludes_callees { " *" } else { "" };
+        vec![
+            name,
+            it.share.to_string(),
+            it.tier.clone(),
+            or_dash(it.place().map(|place| keep_end(&place, MAX_CELL_LENGTH))),
+        ]
     };
     let samples = count((top.samples as f64 / top.share.0).round() as u64);
     let mut explanation = vec![format!("Each has the time of what it calls, of {samples} samples in all tiers.")];
@@ -108,12 +111,4 @@ fn functions(functions: &[ApplicationFunction]) -> Option<Summary> {
         table,
         ..Summary::new(Verdict::Pass, "CPU time by function")
     })
-}
-
-/// The end of a name or a path says the most.
-fn end_of(text: &str) -> String {
-    match text.chars().count().checked_sub(MAX_CELL_LENGTH) {
-        Some(excess @ 1..) => ['…'].into_iter().chain(text.chars().skip(excess + 1)).collect(),
-        _ => text.to_owned(),
-    }
 }

@@ -10,6 +10,7 @@ use corewise_model::trial::Trial;
 use corewise_model::units::{readable_time, significant};
 use corewise_model::verdict::Verdict;
 
+use super::gains;
 use crate::charts::chart::Section;
 use crate::charts::ratios;
 use crate::format::{approximate, clauses, list, milliseconds, or_dash, plural, row, seconds};
@@ -28,7 +29,10 @@ const MAX_BOUNDS_FACTOR: f64 = 4.0;
 impl ResultView for CompareResult {
     fn summaries(&self) -> Vec<Summary> {
         let candidates = self.candidates.iter().map(|candidate| summary(self, candidate));
-        candidates.chain(self.gate.map(|gate| gate_summary(self, gate))).collect()
+        candidates
+            .chain(self.candidates.iter().filter_map(gains::summary))
+            .chain(self.gate.map(|gate| gate_summary(self, gate)))
+            .collect()
     }
 
     fn overview(&self) -> Option<Overview> {
@@ -54,7 +58,10 @@ impl ResultView for CompareResult {
         let capped =
             |side: &ComparedSide| Some(format!("With {}: {}", side.name, external_limit(side.capacity.as_ref())?.0));
         let unknown = "A comparison does not look for bottlenecks. To find one, run";
-        let limit = fault(subject).or_else(|| capped(&subject.side)).or_else(|| capped(&self.baseline));
+        let limit = fault(subject)
+            .or_else(|| gains::sentence(subject.cpu_gains.as_ref()?))
+            .or_else(|| capped(&subject.side))
+            .or_else(|| capped(&self.baseline));
         let limit = limit.map_or_else(|| Sentence::with_command(unknown, "corewise explain TARGET"), Sentence::from);
         let mut top = summary(self, subject);
         let aside =

@@ -5,6 +5,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::profile_costs::{FunctionCost, SampledCost};
 use corewise_model::results::explain::{ExplainPoint, ExplainResult};
 use corewise_model::slo::Slo;
+use corewise_model::text::keep_start;
 use corewise_model::trial::Trial;
 use corewise_model::units::readable_number;
 use corewise_model::verdict::Verdict;
@@ -166,7 +167,7 @@ fn shortened(name: &str) -> String {
     let ends = name.match_indices("::").map(|(at, _)| &name[at + 2..]);
     let whole_ends = ends.filter(|end| end.matches('<').count() >= end.matches('>').count());
     let fitting = [name].into_iter().chain(whole_ends).find(|name| name.chars().count() <= MAX_NAME_LENGTH);
-    fitting.map_or_else(|| name.chars().take(MAX_NAME_LENGTH - 1).chain(['…']).collect(), str::to_owned)
+    fitting.map_or_else(|| keep_start(name, MAX_NAME_LENGTH), str::to_owned)
 }
 
 #[cfg(test)]

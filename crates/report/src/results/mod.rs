@@ -6,6 +6,7 @@ mod capacity;
 mod compare;
 mod cost;
 mod explain;
+mod gains;
 pub mod generators;
 mod host;
 mod import;

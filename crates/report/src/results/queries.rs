@@ -1,6 +1,7 @@
 //! The SQL statements that `explain` found.
 
 use corewise_model::queries::QueryCost;
+use corewise_model::text::keep_start;
 use corewise_model::units::significant;
 use corewise_model::verdict::Verdict;
 
@@ -60,8 +61,5 @@ fn shortened(statement: &str) -> String {
         }
         _ => statement.to_owned(),
     };
-    match statement.char_indices().nth(MAX_STATEMENT_LENGTH) {
-        Some((end, _)) => format!("{}…", &statement[..end]),
-        None => statement,
-    }
+    keep_start(&statement, MAX_STATEMENT_LENGTH)
 }

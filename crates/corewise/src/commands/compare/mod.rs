@@ -134,6 +134,7 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
         search,
         baseline: all.remove(0),
         candidates: all,
+        class_shares: runner.experiment.setup.workload.class_shares(),
         gate: GateRule {
             max_regression,
             metric: keys.metric.unwrap_or_default(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use corewise_model::measurement::Measurement;
 use corewise_model::profile::{CodeLayer, StackFrame};
 use corewise_model::profile_costs::ProfileCosts;
+use corewise_model::text::keep_end;
 use serde::Serialize;
 
 use crate::charts::chart::Section;
@@ -134,9 +135,7 @@ fn path(frames: &[&StackFrame], has_runtime: bool) -> Vec<FrameKey> {
 
 /// At most `length` characters of a name, on one line. The end is kept, since it tells qualified names apart.
 fn end_of(name: &str, length: usize) -> String {
-    let excess = name.chars().count().saturating_sub(length);
-    let kept = name.chars().skip(if excess > 0 { excess + 1 } else { 0 });
-    (excess > 0).then_some('…').into_iter().chain(kept).map(|it| if it.is_control() { ' ' } else { it }).collect()
+    keep_end(name, length).replace(char::is_control, " ")
 }
 
 /// A function on one call path, with all that it calls.

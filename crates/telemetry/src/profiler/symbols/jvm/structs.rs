@@ -1,18 +1,20 @@
 //! Reads a HotSpot JVM's memory, by the tables of its own C++ types that it exports for debuggers.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+
+use corewise_sys::process_memory;
 
 use crate::profiler::symbols::module::{Region, exported_addresses};
 
+/// No mapping ends within a block of this size.
+const PAGE_BYTES: u64 = 4096;
 /// Limits on what is read, since the process may change its memory meanwhile.
 const MAX_TABLE_ROWS: u64 = 10_000;
 const MAX_READ_BYTES: u64 = 4 << 20;
-const MAX_NAME_BYTES: usize = 128;
+const MAX_NAME_BYTES: u64 = 128;
 
 pub struct VmStructs {
-    memory: File,
+    pid: i32,
     /// By `Type::field`: the offset of a field, or the address of a static one.
     fields: HashMap<String, u64>,
     sizes: HashMap<String, u64>,
@@ -22,8 +24,7 @@ impl VmStructs {
     /// None if the process's memory cannot be read, or if `library` is not HotSpot's.
     pub fn read(pid: i32, library: &Region) -> Option<Self> {
         let exported = exported_addresses(pid, library, "gHotSpotVM")?;
-        let memory = File::open(format!("/proc/{pid}/mem")).ok()?;
-        let mut vm = Self { memory, fields: HashMap::new(), sizes: HashMap::new() };
+        let mut vm = Self { pid, fields: HashMap::new(), sizes: HashMap::new() };
         let value = |name: &str| vm.word(*exported.get(&format!("gHotSpotVM{name}"))?);
         let rows = |table: &str| {
             let (first, stride) = (value(&format!("{table}s"))?, value(&format!("{table}EntryArrayStride"))?);
@@ -73,19 +74,20 @@ impl VmStructs {
     /// An unsigned little-endian number of up to eight bytes.
     pub fn number(&self, address: u64, length: usize) -> Option<u64> {
         let mut bytes = [0; 8];
-        self.memory.read_exact_at(bytes.get_mut(..length)?, address).ok()?;
+        process_memory::read(self.pid, address, bytes.get_mut(..length)?).ok()?;
         Some(u64::from_le_bytes(bytes))
     }
 
     pub fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let mut bytes = vec![0; Some(length).filter(|&length| length <= MAX_READ_BYTES)? as usize];
-        self.memory.read_exact_at(&mut bytes, address).ok().map(|()| bytes)
+        process_memory::read(self.pid, address, &mut bytes).ok().map(|()| bytes)
     }
 
     pub fn c_string(&self, address: u64) -> Option<String> {
-        let mut bytes = [0; MAX_NAME_BYTES];
-        let length = self.memory.read_at(&mut bytes, address).ok()?;
-        Some(String::from_utf8_lossy(bytes[..length].split(|&byte| byte == 0).next()?).into_owned())
+        // A name near the end of a mapping has fewer bytes after it.
+        let bytes =
+            self.bytes(address, MAX_NAME_BYTES).or_else(|| self.bytes(address, PAGE_BYTES - address % PAGE_BYTES))?;
+        Some(String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next()?).into_owned())
     }
 
     /// Whether a boolean `-XX` option is on.
