@@ -31,10 +31,15 @@ pub use self::writer::Imported;
 
 /// Converts a file in any of the formats.
 pub fn import(bytes: &[u8], options: &Options) -> Result<Imported, BadInput> {
-    import_if_known(bytes, options)?.map_or_else(
-        || refuse!("this is not a curl command, an OpenAPI description, a Postman collection or a HAR file"),
-        Ok,
-    )
+    if let Some(imported) = import_if_known(bytes, options)? {
+        return Ok(imported);
+    }
+    match input::text_of(bytes)?.trim_start() {
+        "" => refuse!("it is empty"),
+        text if text.starts_with("```") => refuse!("line 1: it has Markdown's backquotes; remove them"),
+        text if text.starts_with("//") => refuse!("line 1: JSON has no comments; remove it"),
+        _ => refuse!("this is not a curl command, an OpenAPI description, a Postman collection or a HAR file"),
+    }
 }
 
 /// Like [`import`], but returns `None` for a file that may be a workload in one of corewise's own formats.

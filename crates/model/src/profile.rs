@@ -74,7 +74,7 @@ impl SourcePlace {
     }
 }
 
-pub(crate) fn place_text(file: &str, line: Option<u32>) -> String {
+pub fn place_text(file: &str, line: Option<u32>) -> String {
     line.map_or_else(|| file.to_owned(), |line| format!("{file}:{line}"))
 }
 

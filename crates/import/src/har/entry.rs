@@ -29,7 +29,7 @@ pub struct Response<'a>(&'a Value);
 
 impl<'a> Response<'a> {
     pub fn status(self) -> u64 {
-        self.0["status"].as_u64().unwrap_or(0)
+        self.0["status"].spelling().parse::<f64>().map_or(0, |status| status as u64)
     }
 
     pub fn media_type(self) -> &'a str {

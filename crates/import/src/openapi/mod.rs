@@ -27,7 +27,7 @@ const MAX_PATH_LENGTH: usize = 2048;
 pub fn read(document: &Value, source: &str, draft: &mut Draft) -> Result<(), BadInput> {
     let version = one_line(&document.get("openapi").unwrap_or(&document["swagger"]).spelling());
     if !version.starts_with(['2', '3']) {
-        return refuse!("OpenAPI {version} is not supported; versions 2 and 3 are");
+        return refuse!("the OpenAPI version is '{version}'; versions 2 and 3 are supported");
     }
     draft.result.format = format!("OpenAPI {version}");
     document["webhooks"].members().for_each(|(name, _)| draft.omit("webhooks, which the server sends", name));

@@ -10,6 +10,9 @@ fn other_files_are_named() {
         ("services:\n  web:\n    image: nginx", "compose file"),
         (r#"{"values":[]}"#, "Postman environment"),
         ("curl 'h/a", "not closed"),
+        (" \n", "empty"),
+        ("```json\n{}\n```", "backquotes"),
+        ("// Ours.\n{}", "no comments"),
         ("hello", "not a curl command"),
     ];
     for (input, words) in cases {

@@ -367,7 +367,7 @@ registry! {
             cause: "They are credited to the module as a whole, in square brackets.",
             remedy: distinct(modules.iter().map(|module| match module.as_str() {
                 "kernel" => "Set kernel.kptr_restrict=0 and kernel.perf_event_paranoid=1, or grant CAP_SYSLOG.",
-                "jit" => "Have the runtime write a perf map (node --perf-basic-prof, python -X perf).",
+                "jit" => "Code that is compiled as the server runs, such as regular expressions, has names only in a perf map.",
                 "unknown" => "Run as the server's user, or with CAP_SYS_PTRACE, so that its mappings can be read.",
                 _ => "Install the debug symbols (Debian's -dbgsym packages), or build without stripping.",
             }))

@@ -1,5 +1,6 @@
 //! Where the time of the mean request goes.
 
+use corewise_model::profile::place_text;
 use corewise_model::units::{Share, readable_number, rounded};
 use corewise_model::verdict::Verdict;
 use corewise_model::waiting::{RequestTime, RequestTimePart, TimeKind, WaitingFunction};
@@ -49,7 +50,7 @@ fn place_label(kind: TimeKind) -> &'static str {
 
 /// `fetch_rates (shop/views.py:12)`.
 fn describe(function: &WaitingFunction) -> String {
-    let line = function.line.map(|line| format!(":{line}")).unwrap_or_default();
-    let place = function.file.as_ref().map(|file| format!(" ({file}{line})")).unwrap_or_default();
+    let place =
+        function.file.as_ref().map(|file| format!(" ({})", place_text(file, function.line))).unwrap_or_default();
     format!("{}{place}", function.name)
 }
