@@ -19,6 +19,7 @@ use crate::harness::{BenchResult, EXAMPLES, Harness, met_or_missed};
 
 const PAIRS: usize = 180;
 const MEASURED: Duration = Duration::from_millis(200);
+const MAX_READINGS: usize = 25;
 /// The pause before each reading. Attaching and symbolising are outside a trial's measured interval, so their effects must be too.
 const SETTLING: Duration = Duration::from_millis(100);
 /// Student's t for 95%, with one less than that many degrees of freedom.
@@ -84,8 +85,12 @@ fn measure_pair(tiers: &[TierProcesses], responses: &Responses, profiled_first: 
     let rate = || {
         thread::sleep(SETTLING);
         let before = responses.so_far();
-        thread::sleep(MEASURED);
-        let after = responses.so_far();
+        // A reading in which the server pauses lasts until its next response.
+        let mut later = (0..MAX_READINGS).map(|_| {
+            thread::sleep(MEASURED);
+            responses.so_far()
+        });
+        let after = later.find(|after| after.0 > before.0).unwrap_or(before);
         (after.0 - before.0) as f64 / (after.1 - before.1).as_secs_f64()
     };
     let before = (!profiled_first).then(rate);
