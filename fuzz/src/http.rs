@@ -5,6 +5,7 @@ use std::slice::Chunks;
 
 use corewise_http::body::Body;
 use corewise_http::cgi::ScriptHead;
+use corewise_http::events::{Event, EventReader, Framing};
 use corewise_http::fastcgi::RecordReader;
 use corewise_http::h2::{Client, Listener, StreamEnd};
 use corewise_http::range::{self, ByteRange};
@@ -123,6 +124,19 @@ pub fn http2(input: &[u8]) -> Option<()> {
 pub fn hpack(block: &[u8]) -> Option<()> {
     let length = u16::try_from(block.len()).ok()?.to_be_bytes();
     http2(&[&[0, 0, 0, 4, 0, 0, 0, 0, 0, 0][..], &length, &[1, 5, 0, 0, 0, 1], block].concat())
+}
+
+pub fn events(input: &[u8]) -> Option<()> {
+    let read = |framing| {
+        assert_split_invariant(input, |pieces| {
+            let (mut reader, mut events) = (EventReader::new(framing), Vec::new());
+            let mut each = |event: Event| events.push((event.data.to_vec(), event.is_error));
+            pieces.for_each(|piece| reader.feed(piece, &mut each));
+            Some((reader.finish(each), events))
+        })
+    };
+    let all = [Framing::ServerSent, Framing::JsonLines, Framing::Grpc].map(read);
+    all.into_iter().flatten().any(|(is_whole, events)| is_whole && !events.is_empty()).then_some(())
 }
 
 pub fn fastcgi(input: &[u8]) -> Option<()> {

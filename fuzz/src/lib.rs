@@ -27,6 +27,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("target", http::target),
     ("http2", http::http2),
     ("hpack", http::hpack),
+    ("events", http::events),
     ("fastcgi", http::fastcgi),
     ("cgi", http::cgi),
     ("server", server::connection),

@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod cgi;
+pub mod events;
 pub mod fastcgi;
 pub mod field;
 mod grpc;

@@ -98,6 +98,7 @@ fn consecutive_shares(widths: Vec<usize>) -> Vec<LoadShare> {
 fn connections_held(load: Load, workload: &Workload) -> usize {
     match (load, &workload.traffic) {
         (Load::Users(Count(users)), Traffic::Visits(visits)) => users as usize * visits.connections,
+        (Load::Rate(rate), _) => (rate.0 * workload.streams.hold.unwrap_or_default().as_secs_f64()) as usize,
         _ => 0,
     }
 }
@@ -112,6 +113,7 @@ pub fn ports_held(load: Load, workload: &Workload) -> usize {
         }
         // At worst, each recorded client makes only one request.
         (Traffic::Recorded(_), _) => 2.0 * requests,
+        _ if let Some(hold) = workload.streams.hold => (hold.as_secs_f64() + 2.0) * requests,
         _ if workload.template.new_connection => 2.0 * requests,
         _ => 0.0,
     };

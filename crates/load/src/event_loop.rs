@@ -3,7 +3,7 @@
 //! 1. [`EventLoop::next_request`] takes it from the workload once its scheduled time has come and it is admitted.
 //! 2. [`EventLoop::send_request`] finds or opens a connection, and writes the request to it.
 //! 3. [`EventLoop::handle_event`] reads the response.
-//! 4. [`EventLoop::handle_ends`] retries the request or decides how it ended, and [`EventLoop::record`] counts it.
+//! 4. [`EventLoop::handle_ends`] asks [`Ending`] how it ended or whether to send it again, and [`EventLoop::record`] counts it.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
@@ -11,10 +11,9 @@ use std::time::{Duration, Instant};
 use std::{io, mem};
 
 use corewise_model::cpus::CpuList;
-use corewise_model::failure::FailureCause;
 use corewise_model::load::Load;
 use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker, TlsStats};
-use corewise_model::trial::TrialSpec;
+use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::source::{ScheduledRequest, Source};
@@ -23,22 +22,22 @@ use mio::Token;
 
 use crate::admission::{Admission, Hold};
 use crate::coalescing::Coalescing;
-use crate::connection::{AttemptEnd, InFlight, Response, ResponseSink};
+use crate::connection::{AttemptEnd, InFlight, ResponseSink};
 use crate::dispatch::Dispatcher;
-use crate::examples::{ErrorBodies, SeenExchange};
+use crate::ending::{Ending, NextStep};
 use crate::job::{GeneratorJob, LoopTrial, StopFlags, Turn};
-use crate::os::{Event, Events, Poller};
+use crate::loop_state::{LoopState, MAX_EVENTS_PER_POLL, close_stale};
+use crate::os::{Event, Events};
 use crate::pacer::Pacer;
 use crate::pool::{OpenError, Pool};
 use crate::pool_growth::PoolGrowth;
 use crate::preconnect::PoolSize;
 use crate::recorder::{Recorder, RequestEnd};
+use crate::streams::{StreamId, StreamTracker};
 use crate::throttle::Throttle;
 use crate::ticks::TickRecorder;
 use crate::transport::BUFFER_BYTES;
 use crate::{catch_up, preconnect};
-
-const MAX_EVENTS_PER_POLL: usize = 256;
 
 /// The most requests that are sent between two polls. A loop that is behind would otherwise open a connection for
 /// each, while its own lie idle with their responses unread.
@@ -53,47 +52,8 @@ const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The longest wait for responses after an interruption.
 const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
-/// How often a request is sent again after an HTTP/2 server has refused it unprocessed.
-const MAX_RETRIES: u8 = 100;
-
 /// The most requests that a flow sees waiting for a connection. Any more stay in the schedule, which takes no memory.
 const MAX_WAITING: usize = 1 << 16;
-
-/// What outlives a trial: the connections, and the clients with their cookies.
-pub struct LoopState {
-    pub pool: Pool,
-    poller: Poller,
-    /// None before the first trial.
-    sink: Option<ResponseSink>,
-    throttle: Throttle,
-    fastest_handshake: Option<Duration>,
-    levels_found: Vec<u16>,
-}
-
-impl LoopState {
-    pub fn new(job: &GeneratorJob, max_connections: usize) -> io::Result<Self> {
-        let (pool, poller) = (Pool::new(job.connector(max_connections)), Poller::new()?);
-        let (sink, throttle, fastest_handshake, levels_found) = Default::default();
-        Ok(Self { pool, poller, sink, throttle, fastest_handshake, levels_found })
-    }
-}
-
-/// Handles what happened to idle connections while nothing was sent, so that none is used after the server closed it.
-fn close_stale(pool: &mut Pool, poller: &mut Poller, sink: &mut ResponseSink, buffer: &mut [u8]) -> io::Result<()> {
-    let mut events = Events::with_capacity(MAX_EVENTS_PER_POLL);
-    for _ in 0..=pool.connections() / MAX_EVENTS_PER_POLL {
-        poller.poll(&mut events, Some(Duration::ZERO))?;
-        for event in events.iter() {
-            let Some(connection) = pool.get(event.token()) else { continue };
-            match connection.on_ready(event.is_read_closed() || event.is_error(), buffer, sink) {
-                // The server sends without end.
-                true => pool.close(event.token()),
-                false => _ = pool.update(event.token()),
-            }
-        }
-    }
-    Ok(())
-}
 
 /// One loop in one trial.
 pub struct EventLoop<'a> {
@@ -157,27 +117,26 @@ impl<'a> EventLoop<'a> {
         let own_share = Share::of(share.width as f64, share.of as f64);
         recorder.ticks = trial.ticks.map(|out| TickRecorder::new(out, own_share, job.workload.classes().len()));
         let source_load = job.source_load(load, share, pool.streams());
-        let sink = match sink {
-            Some(mut sink) => {
-                let parked = sources.set_load(&mut sink.source, source_load, share, seed).map_err(io::Error::other)?;
+        let source = match sink {
+            Some(ResponseSink { mut source, .. }) => {
+                let parked = sources.set_load(&mut source, source_load, share, seed).map_err(io::Error::other)?;
                 parked.into_iter().for_each(|client| pool.close_client(client));
-                ResponseSink { error_bodies: ErrorBodies::default(), ..sink }
+                source
             }
-            None => {
-                let source = sources.source(source_load, share, seed).map_err(io::Error::other)?;
-                ResponseSink { source, error_bodies: ErrorBodies::default(), ends: VecDeque::new(), tls_error: None }
-            }
+            None => sources.source(source_load, share, seed).map_err(io::Error::other)?,
         };
+        let streams = StreamTracker::new(&job.workload).filter(|_| trial.spec.purpose != TrialPurpose::Setup);
+        let may_wait = load.is_paced() && job.may_wait_for_connection(pool.has_handshakes());
         let growth = PoolGrowth::new(pool.connections(), fastest_handshake);
         let max_in_flight = job.connection_cap(share).filter(|_| load.is_paced()).map(|cap| cap * pool.streams());
         Ok(Self {
             job,
             stop,
-            sink,
+            sink: ResponseSink::new(source, streams),
             pool,
             pacer: Pacer::new(poller, trial.assignment.may_spin),
             dispatcher: Dispatcher::new(job.target.dispatch, load, job.has_clients(), addresses.len()),
-            admission: Admission::new(max_in_flight, load.is_paced() && job.shares_connections(), growth),
+            admission: Admission::new(max_in_flight, may_wait, growth),
             throttle: job.throttle(load, share).after(&throttle),
             coalescing: Coalescing::default(),
             recorder,
@@ -217,6 +176,7 @@ impl<'a> EventLoop<'a> {
         (self.next_tick, self.earliest_deadline, self.coalescing, self.has_timeout) = Default::default();
         self.recorder.start_turn(turn);
         self.sink.error_bodies.from = turn.warmup;
+        self.sink.streams.iter_mut().for_each(|streams| streams.caught_up_at = Duration::ZERO);
         self.admission.start_turn();
         self.pacer.start_turn(start);
         close_stale(&mut self.pool, &mut self.pacer.poller, &mut self.sink, &mut self.read_buffer)?;
@@ -228,6 +188,9 @@ impl<'a> EventLoop<'a> {
                 break;
             }
             self.wait(&mut events)?;
+            if let Some(streams) = self.sink.streams.as_mut().filter(|_| events.iter().count() < MAX_EVENTS_PER_POLL) {
+                streams.caught_up_at = self.pacer.now;
+            }
             events.iter().for_each(|event| self.handle_event(event));
             if self.pacer.now >= self.next_tick {
                 self.tick();
@@ -290,7 +253,7 @@ impl<'a> EventLoop<'a> {
         self.earliest_deadline = self.earliest_deadline.min(deadline);
         let address = self.dispatcher.begin(&request);
         self.recorder.sent(&request, address, now);
-        Some(InFlight { request, deadline, address, retries: 0 })
+        Some(InFlight { request, deadline, address, retries: 0, stream: self.sink.begin(&request) })
     }
 
     /// The request that [`Self::next_time`] announced.
@@ -331,8 +294,10 @@ impl<'a> EventLoop<'a> {
         let (request, reused) = (&in_flight.request, self.pool.find_available(&in_flight));
         let token = match reused.map_or_else(|| self.pool.open(request.client, in_flight.address), Ok) {
             Ok(token) => token,
-            Err(OpenError::Failed(cause)) => return self.complete(&in_flight, RequestEnd::Failed(cause, None)),
-            Err(OpenError::Exhausted(blocker)) => return self.complete(&in_flight, RequestEnd::Unsent(Some(blocker))),
+            Err(OpenError::Failed(cause)) => return self.complete(&in_flight, RequestEnd::Failed(cause, None), None),
+            Err(OpenError::Exhausted(blocker)) => {
+                return self.complete(&in_flight, RequestEnd::Unsent(Some(blocker)), None);
+            }
         };
         let Some(connection) = self.pool.get(token) else { return };
         connection.begin(in_flight, self.sink.source.encoded(request));
@@ -391,8 +356,9 @@ impl<'a> EventLoop<'a> {
             _ = self.pacer.poller.rearm(&mut connection.transport.socket, token);
         }
         let ended = self.sink.ends.len();
-        if ended > 0 {
+        if ended > 0 || self.sink.streams.as_ref().is_some_and(|streams| streams.has_unstamped()) {
             self.read_clock();
+            self.stamp_events();
         }
         let has_room = self.pool.update(token);
         self.admission.growth.review(self.pacer.now, &mut self.pool);
@@ -402,97 +368,52 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    /// Retries or completes each request whose end a connection has reported.
+    /// Gives the heads and events that connections have just read their time.
+    #[inline]
+    fn stamp_events(&mut self) {
+        let Some(streams) = &mut self.sink.streams else { return };
+        streams.stamp(self.pacer.now, self.pacer.correction.at(self.pacer.now), &mut self.recorder);
+        self.earliest_deadline = self.earliest_deadline.min(streams.next_release.take().unwrap_or(Duration::MAX));
+    }
+
+    /// Resends or completes each request whose end a connection has reported.
     #[inline]
     fn handle_ends(&mut self) {
         while let Some((in_flight, attempt)) = self.sink.ends.pop_front() {
-            let InFlight { ref request, deadline, retries, .. } = in_flight;
-            let end = match attempt {
-                _ if self.pacer.now > deadline => RequestEnd::TimedOut,
-                AttemptEnd::TimedOut if self.pacer.now < deadline => RequestEnd::Unfinished,
-                AttemptEnd::TimedOut => RequestEnd::TimedOut,
-                AttemptEnd::Response(response) => {
-                    self.admission.growth.on_response(deadline - *self.job.workload.timeout, self.pacer.now);
-                    if (300..400).contains(&response.status) && self.follow_redirect(in_flight, response.status) {
-                        continue;
-                    }
-                    self.recorder.status(request, response.status);
-                    let end = self.check_response(request, response);
-                    self.dispatcher.end(in_flight.address);
-                    self.record(request, end, Some(response.status));
-                    continue;
-                }
-                AttemptEnd::Stale if retries > 0 || !self.sink.source.encoded(request).is_idempotent => {
-                    RequestEnd::Failed(FailureCause::Reset, None)
-                }
-                AttemptEnd::Unprocessed if retries >= MAX_RETRIES => RequestEnd::Failed(FailureCause::Reset, None),
-                AttemptEnd::Stale | AttemptEnd::Unprocessed => {
-                    self.recorder.retried(request);
-                    self.send_request(InFlight { retries: retries + 1, ..in_flight });
+            if matches!(attempt, AttemptEnd::Response(_)) && self.pacer.now <= in_flight.deadline {
+                self.admission.growth.on_response(in_flight.deadline - *self.job.workload.timeout, self.pacer.now);
+            }
+            match self.ending().next_step(&in_flight, attempt) {
+                NextStep::End(end, status) => self.complete(&in_flight, end, status),
+                NextStep::Resend { retries } => {
+                    self.send_request(InFlight { retries, ..in_flight });
                     self.flush();
-                    continue;
                 }
-                AttemptEnd::Failed(cause) => RequestEnd::Failed(cause, None),
-            };
-            self.complete(&in_flight, end);
+            }
         }
-    }
-
-    /// Sends the request on to where its response redirects, if the workload asks for that. It keeps its deadline.
-    fn follow_redirect(&mut self, in_flight: InFlight, status: u16) -> bool {
-        let (source, request) = (&self.sink.source, &in_flight.request);
-        let seen = SeenExchange { source, request, status: Some(status), error_body: None };
-        let entry = self.spec.has_transcript.then(|| seen.entry());
-        if !self.sink.source.redirect(request, status) {
-            return false;
-        }
-        entry.into_iter().for_each(|entry| self.recorder.transcribe(entry, request, self.pacer.now, None));
-        self.sink.error_bodies.take(request);
-        self.recorder.redirected(request);
-        self.send_request(InFlight { retries: 0, ..in_flight });
-        self.flush();
-        true
     }
 
     #[inline]
-    fn check_response(&mut self, request: &ScheduledRequest, response: Response) -> RequestEnd {
-        let Response { status, bytes, grpc_status, is_uploaded } = response;
-        match self.sink.source.check(request, status) {
-            Err(FailureCause::Status) => RequestEnd::Failed(FailureCause::Status, Some(status)),
-            _ if grpc_status.is_some_and(|code| code != 0) => RequestEnd::Failed(FailureCause::GrpcStatus, grpc_status),
-            // An error status that the user expects is ok even if it cuts the upload short.
-            _ if !is_uploaded && (200..300).contains(&status) => RequestEnd::Failed(FailureCause::UploadCutOff, None),
-            Err(cause) => RequestEnd::Failed(cause, None),
-            Ok(()) => RequestEnd::Ok { bytes },
-        }
+    fn ending(&mut self) -> Ending<'_> {
+        let (now, has_transcript) = (self.pacer.now, self.spec.has_transcript);
+        let correction = self.pacer.correction.at(now);
+        Ending { sink: &mut self.sink, recorder: &mut self.recorder, now, correction, has_transcript }
     }
 
-    /// Ends a request that was in flight, and has no response.
+    /// Ends a request that was in flight.
     #[inline]
-    fn complete(&mut self, in_flight: &InFlight, end: RequestEnd) {
+    fn complete(&mut self, in_flight: &InFlight, end: RequestEnd, status: Option<u16>) {
         self.dispatcher.end(in_flight.address);
-        self.record(&in_flight.request, end, None);
+        self.record(&in_flight.request, in_flight.stream, end, status);
     }
 
-    /// Counts a request and tells the workload of its end. Every request comes here exactly once.
+    /// Counts a request. Every request comes here exactly once.
     #[inline]
-    fn record(&mut self, request: &ScheduledRequest, end: RequestEnd, status: Option<u16>) {
-        let (now, correction) = (self.pacer.now, self.pacer.correction.at(self.pacer.now));
+    fn record(&mut self, request: &ScheduledRequest, stream: StreamId, end: RequestEnd, status: Option<u16>) {
         self.queue_held_requests();
         self.has_timeout |= matches!(end, RequestEnd::TimedOut);
-        self.coalescing.on_response(now.saturating_sub(request.scheduled_at));
-        let error_body = self.sink.error_bodies.take(request);
-        let seen = SeenExchange { source: &self.sink.source, request, status, error_body: error_body.as_ref() };
-        if self.spec.has_transcript {
-            self.recorder.transcribe(seen.entry(), request, now, Some(end));
-        }
-        self.recorder.ended(request, now, correction, end, || seen.example());
-        let effects = self.sink.source.ended(request, now, end.into());
-        self.recorder.moved_on(effects.next_move, now);
-        if let Some(page) = effects.page {
-            self.recorder.page(page, request, now, correction);
-        }
-        if let Some(client) = effects.closed_client {
+        self.coalescing.on_response(self.pacer.now.saturating_sub(request.scheduled_at));
+        if let Some(client) = self.ending().count(request, stream, end, status) {
             self.pool.close_client(client);
         }
     }
@@ -517,7 +438,8 @@ impl<'a> EventLoop<'a> {
             } else {
                 RequestEnd::Unsent(Some(SendBlocker::Connections))
             };
-            self.record(&request, end, None);
+            let stream = self.sink.begin(&request);
+            self.record(&request, stream, end, None);
         }
     }
 
@@ -587,6 +509,7 @@ impl<'a> EventLoop<'a> {
         measurement.tls = pool.take_tls_stats().map(|stats| TlsStats { error: sink.tls_error.take(), ..stats });
         pool.tokens().for_each(|token| pool.learn_stream_limit(token));
         measurement.stream_limit = job.options.streams.and(pool.stream_limit()).map(|streams| streams as u32);
+        measurement.streams = sink.streams.as_ref().filter(|it| it.reads_content()).map(|streams| streams.counts);
         measurement.halt = sink.source.halt().cloned();
         measurement.fidelity = sink.source.finish()?;
         let fastest_handshake = self.admission.growth.fastest_handshake();

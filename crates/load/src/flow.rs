@@ -102,6 +102,11 @@ impl FlowTracker {
         self.active = self.active.saturating_sub(1);
     }
 
+    /// The level that an active client would find if it arrived now.
+    pub fn present_level(&self) -> u16 {
+        level_of(self.active.saturating_sub(1)) as u16
+    }
+
     /// Adds a lag-corrected outcome to its class's tables, if it has a latency.
     #[inline]
     pub fn record(&mut self, class: usize, level_found: u16, outcome: RequestOutcome) {

@@ -15,8 +15,9 @@ use corewise_workload::sequences::Sequences;
 use corewise_workload::source_factory::SourceFactory;
 
 use crate::assignment::LoopAssignment;
-use crate::event_loop::{EventLoop, LoopState};
+use crate::event_loop::EventLoop;
 use crate::job::{GeneratorJob, LoopTrial, StopFlags, Turn};
+use crate::loop_state::LoopState;
 use crate::pool::max_connections;
 
 /// Event loops that keep their connections and clients from one trial to the next. Dropping this stops the load.

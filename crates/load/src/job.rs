@@ -18,6 +18,7 @@ use corewise_workload::sequences::Sequences;
 use corewise_workload::setup::store::SetupStore;
 use corewise_workload::source::Preparation;
 use corewise_workload::source_factory::SourceFactory;
+use corewise_workload::streams::Timing;
 use serde::{Deserialize, Serialize};
 
 use crate::assignment;
@@ -131,6 +132,12 @@ impl GeneratorJob {
     /// Whether any request may take any kept-alive connection.
     pub(crate) fn shares_connections(&self) -> bool {
         !self.has_clients() && !self.workload.template.new_connection
+    }
+
+    /// Whether a request of an open load may wait for a busy connection instead of opening one. Without a handshake to save,
+    /// that is worth it only if the connection will soon be free, which a stream's is not.
+    pub(crate) fn may_wait_for_connection(&self, has_handshakes: bool) -> bool {
+        self.shares_connections() && (has_handshakes || self.workload.streams.timing < Timing::Events)
     }
 
     /// Each of the target's addresses, with enough source addresses for this load.

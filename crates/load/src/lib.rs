@@ -9,12 +9,14 @@ mod coalescing;
 mod connection;
 mod cpu_monitor;
 mod dispatch;
+mod ending;
 mod event_loop;
 mod examples;
 mod flow;
 mod generator;
 mod job;
 mod lag_correction;
+mod loop_state;
 mod options;
 // Unit tests run in virtual time, against a simulated server.
 #[cfg_attr(test, path = "tests/simulated_os.rs")]
@@ -26,6 +28,7 @@ mod preconnect;
 mod recorder;
 mod setup;
 mod source_addresses;
+mod streams;
 #[cfg(test)]
 mod tests;
 mod throttle;

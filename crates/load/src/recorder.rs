@@ -51,6 +51,32 @@ impl From<RequestEnd> for Completion {
     }
 }
 
+/// An outcome as it was observed, and without the generator's lag unless that cannot be known.
+#[derive(Clone, Copy)]
+pub struct Outcomes {
+    pub observed: RequestOutcome,
+    pub corrected: Option<RequestOutcome>,
+}
+
+impl Outcomes {
+    #[inline]
+    pub fn ok(time: Duration, correction: Duration) -> Self {
+        Self {
+            observed: RequestOutcome::Ok(time),
+            corrected: Some(RequestOutcome::Ok(time.saturating_sub(correction))),
+        }
+    }
+
+    /// The same as a miss that has no time.
+    pub fn as_failure(self) -> Self {
+        self.map(|outcome| if outcome == RequestOutcome::Unsent { outcome } else { RequestOutcome::Failed })
+    }
+
+    fn map(self, change: impl Fn(RequestOutcome) -> RequestOutcome) -> Self {
+        Self { observed: change(self.observed), corrected: self.corrected.map(change) }
+    }
+}
+
 /// Whether a trial's duration and `completed` responses include the wait at the end of each turn. An open load's never
 /// do, or an overloaded server would seem to serve whatever it was sent.
 pub fn includes_wait(spec: &TrialSpec) -> bool {
@@ -142,6 +168,11 @@ impl Recorder {
         self.flow.is_some()
     }
 
+    /// See [`FlowTracker::present_level`].
+    pub fn present_level(&self) -> u16 {
+        self.flow.as_ref().map_or(0, FlowTracker::present_level)
+    }
+
     /// Notes for the flow that a request is sent, or waits for the server. See [`FlowTracker::began`].
     #[inline]
     pub fn began(&mut self, request: &mut ScheduledRequest, levels: &mut Vec<u16>, now: Duration) {
@@ -165,7 +196,7 @@ impl Recorder {
     }
 
     #[inline]
-    fn is_measured(&self, request: &ScheduledRequest) -> bool {
+    pub fn is_measured(&self, request: &ScheduledRequest) -> bool {
         self.covers(request.scheduled_at) && !request.is_refill && !request.is_setup
     }
 
@@ -215,7 +246,7 @@ impl Recorder {
     }
 
     /// Counts a request that has ended. `correction` is the most that the generator's lag can have added to its
-    /// latency. `describe` gives the request as an example of a failure.
+    /// latency. `describe` gives the request as an example of a failure. Returns its outcomes if it is measured.
     #[inline]
     pub fn ended(
         &mut self,
@@ -223,10 +254,11 @@ impl Recorder {
         now: Duration,
         correction: Duration,
         end: RequestEnd,
-        describe: impl Fn() -> FailureExample,
-    ) {
+        describe: impl Fn(FailureCause) -> FailureExample,
+    ) -> Option<Outcomes> {
         if let (RequestEnd::Ok { .. }, true) = (end, request.is_setup) {
-            return self.measurement.setup_requests += 1;
+            self.measurement.setup_requests += 1;
+            return None;
         }
         let is_in_time = if self.is_closed { self.covers(now) } else { self.window.contains(&now) };
         if let (RequestEnd::Ok { bytes }, true) = (end, is_in_time) {
@@ -239,7 +271,7 @@ impl Recorder {
             self.is_closed && matches!(end, RequestEnd::TimedOut) && request.scheduled_at < self.window.start;
         let request = &ScheduledRequest { is_setup: false, ..*request };
         if !(self.is_measured(request) || (is_starved && now >= self.window.start)) {
-            return;
+            return None;
         }
         let latency = now.saturating_sub(request.scheduled_at);
         let corrected_latency = latency.saturating_sub(correction);
@@ -252,7 +284,10 @@ impl Recorder {
                 (correction < self.timeout / 2).then_some(RequestOutcome::TimedOut(corrected_latency)),
                 Some(FailureCause::TimedOut),
             ),
-            RequestEnd::Unfinished => return self.measurement.unfinished += 1,
+            RequestEnd::Unfinished => {
+                self.measurement.unfinished += 1;
+                return None;
+            }
             RequestEnd::Unsent(None) => (RequestOutcome::Unsent, None, Some(FailureCause::GeneratorBehind)),
             RequestEnd::Unsent(Some(blocker)) => {
                 self.held_back(request, blocker);
@@ -267,19 +302,20 @@ impl Recorder {
             let status = if let RequestEnd::Failed(_, status) = end { status } else { None };
             let class = &self.measurement.classes[request.class].name;
             let first = || {
-                let example = describe().request;
+                let example = describe(cause).request;
                 Failure { class: class.clone(), cause, status, count: 0, example, examples: Vec::new() }
             };
             let failure = self.failures.entry((request.class, cause, status)).or_insert_with(first);
             failure.count += 1;
             if failure.count <= MAX_EXAMINED {
-                failure.add_example(describe());
+                failure.add_example(describe(cause));
             }
             if cause != FailureCause::TimedOut {
                 *self.measurement.faults.entry(cause).or_default() += 1;
             }
         }
-        self.record_outcome(request.class, request, now, outcome, corrected);
+        let outcomes = Outcomes { observed: outcome, corrected };
+        self.record_outcomes(request.class, request, now, outcomes);
 
         let bytes = if let RequestEnd::Ok { bytes } = end { bytes.max(1) } else { 1 };
         if let (RequestOutcome::Ok(latency), Some(sizes)) = (outcome, self.sizes.get_mut(bytes.ilog2() as usize)) {
@@ -291,8 +327,9 @@ impl Recorder {
                 RequestOutcome::Ok(time) => RequestOutcome::Ok(time.mul_f64(1e6 / bytes as f64)),
                 _ => RequestOutcome::Failed,
             };
-            self.record_outcome(class, request, now, per_megabyte(outcome), corrected.map(per_megabyte));
+            self.record_outcomes(class, request, now, outcomes.map(per_megabyte));
         }
+        Some(outcomes)
     }
 
     /// Counts a page that has ended with this `request`.
@@ -307,21 +344,14 @@ impl Recorder {
             }
         };
         if self.covers(page.scheduled_at) && !request.is_refill {
-            self.record_outcome(page.class, request, now, outcome, corrected);
+            self.record_outcomes(page.class, request, now, Outcomes { observed: outcome, corrected });
         }
     }
 
-    /// Counts an outcome in its class and time slice. `corrected` is the outcome without the generator's lag, or `None`
-    /// if that cannot be known.
+    /// Counts an outcome in its class and time slice.
     #[inline]
-    fn record_outcome(
-        &mut self,
-        class: usize,
-        request: &ScheduledRequest,
-        now: Duration,
-        outcome: RequestOutcome,
-        corrected: Option<RequestOutcome>,
-    ) {
+    pub fn record_outcomes(&mut self, class: usize, request: &ScheduledRequest, now: Duration, outcomes: Outcomes) {
+        let Outcomes { observed: outcome, corrected } = outcomes;
         self.slice(now).classes[class].record(outcome);
         if let Some(ticks) = &mut self.ticks {
             let [scheduled_at, now] = [request.scheduled_at, now].map(|time| time.saturating_sub(self.window.start));

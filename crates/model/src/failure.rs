@@ -39,6 +39,16 @@ pub enum FailureCause {
     UploadCutOff,
     /// The server ended the connection with a GOAWAY that names an error.
     Http2Error,
+    /// A stream has an event that reports an error.
+    ErrorEvent,
+    /// The SLO is about events, and the response is no stream of them.
+    NoStream,
+    /// The server ended a response before its `--hold` was over.
+    EndedEarly,
+    /// The server closed a WebSocket while a message awaited its reply.
+    WebsocketClosed,
+    /// The server violated the WebSocket protocol.
+    WebsocketError,
     /// No whole response came within the timeout. This occurs in `failures` only, never in `faults`.
     TimedOut,
 }
@@ -67,9 +77,22 @@ impl Display for FailureCause {
             Self::GrpcStatus => "gRPC status",
             Self::UploadCutOff => "upload cut off by the server",
             Self::Http2Error => "HTTP/2 connection ended with an error",
+            Self::ErrorEvent => "error event in the stream",
+            Self::NoStream => "response is no stream of events",
+            Self::EndedEarly => "response ended before --hold was over",
+            Self::WebsocketClosed => "WebSocket closed by the server",
+            Self::WebsocketError => "WebSocket protocol violated",
             Self::TimedOut => "timed out",
         })
     }
+}
+
+/// The name of a gRPC status, such as `NOT_FOUND` for 5.
+pub fn grpc_status_name(code: u16) -> Option<&'static str> {
+    const NAMES: &str = "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS \
+        PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE \
+        DATA_LOSS UNAUTHENTICATED";
+    NAMES.split(' ').nth(code.into())
 }
 
 /// The requests of one class that failed for one cause.
@@ -78,7 +101,7 @@ impl Display for FailureCause {
 pub struct Failure {
     pub class: String,
     pub cause: FailureCause,
-    /// The HTTP or gRPC status, where that is the cause.
+    /// The HTTP or gRPC status or a WebSocket's close code, where that is the cause.
     pub status: Option<u16>,
     pub count: u64,
     /// The method and path of one of them, without its query or the values that were filled in.
@@ -112,6 +135,8 @@ pub enum Halt {
     SetupFailed(Failure),
     /// A value whose `order` is `once` has been used `count` times, which is all that it has.
     ValuesUsedUp { name: String, count: usize },
+    /// With its values filled in, a gRPC request's body does not fit the method's message type.
+    BadMessage { request: String, message_type: String },
 }
 
 impl Failure {
@@ -149,6 +174,8 @@ impl Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}: {}", self.class, self.cause)?;
         self.status.iter().try_for_each(|status| write!(out, " {status}"))?;
+        let grpc_status = self.status.filter(|_| self.cause == FailureCause::GrpcStatus);
+        grpc_status.and_then(grpc_status_name).iter().try_for_each(|name| write!(out, " {name}"))?;
         write!(out, " ({}), such as {}", readable_number(self.count as f64), self.example)
     }
 }

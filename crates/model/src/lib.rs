@@ -40,6 +40,7 @@ mod schema;
 pub mod settings;
 pub mod skip;
 pub mod slo;
+pub mod streams;
 pub mod tally;
 pub mod telemetry;
 pub mod text;

@@ -61,6 +61,8 @@ pub struct LoadScale {
     pub think_cycle: Span,
     /// If the unit is users, the mean time that a user pauses for each page.
     pub think_time: Option<Span>,
+    /// How long each response is held open. The number of open streams takes that long to follow the load.
+    pub hold: Option<Span>,
 }
 
 impl LoadScale {
@@ -69,6 +71,7 @@ impl LoadScale {
         requests_per_level: 1.0,
         think_cycle: Span::from_millis(0),
         think_time: None,
+        hold: None,
     };
 }
 

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::counters::CounterReadings;
 use crate::cpus::CpuList;
-use crate::failure::{Failure, FailureCause, Halt};
+use crate::failure::{Failure, FailureCause, Halt, grpc_status_name};
 use crate::flow::Flow;
 use crate::profile::CpuProfile;
 use crate::queries::StatementTotals;
 use crate::reading::Reading;
 use crate::recording::Fidelity;
+use crate::streams::{StreamCounts, StreamRates};
 use crate::tally::Tally;
 use crate::telemetry::Telemetry;
 use crate::timeline::Timeline;
@@ -71,6 +72,12 @@ pub struct Measurement {
     #[serde(default)]
     pub setup_requests: u64,
     pub connections_opened: u64,
+    /// Present if the events of streams were timed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streams: Option<StreamCounts>,
+    /// The WebSocket messages that came while none awaited a reply, where replies are matched by their order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmatched_messages: Option<u64>,
     /// Requests that could not be sent on schedule, by what blocked them.
     pub held_back: BTreeMap<SendBlocker, u64>,
     #[serde(default)]
@@ -115,7 +122,8 @@ pub struct Measurement {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClassTally {
     pub name: String,
-    /// Whether the class is derived from requests of other classes: whole pages, or downloads by time per megabyte.
+    /// Whether the class is derived from requests of other classes: whole pages, downloads by time per megabyte, or
+    /// times within responses.
     #[serde(default)]
     pub derived: bool,
     pub observed: Tally,
@@ -281,6 +289,8 @@ impl Measurement {
         self.waits.extend(other.waits);
         self.halt = self.halt.take().or(other.halt);
         self.connections_opened += other.connections_opened;
+        other.streams.into_iter().for_each(|theirs| self.streams.get_or_insert_default().merge(theirs));
+        other.unmatched_messages.into_iter().for_each(|theirs| *self.unmatched_messages.get_or_insert(0) += theirs);
         add(&mut self.statuses, other.statuses);
         add(&mut self.faults, other.faults);
         add(&mut self.held_back, other.held_back);
@@ -382,6 +392,16 @@ impl Measurement {
         self.per_second(self.completed)
     }
 
+    /// None unless the events of streams were timed.
+    pub fn stream_rates(&self) -> Option<StreamRates> {
+        let counts = self.streams?;
+        Some(StreamRates {
+            events_per_second: self.per_second(counts.arrived).0,
+            mean_open: Some(Share::of(counts.open_seconds, self.duration.as_secs_f64()).0),
+            ..counts.at_rate(self.achieved().0, self.observed(None).ok.count())
+        })
+    }
+
     pub fn per_second(&self, count: u64) -> Rate {
         Rate(Share::of(count as f64, self.duration.as_secs_f64()).0)
     }
@@ -436,6 +456,11 @@ impl Measurement {
             (FailureCause::Status, _) => {
                 let unusual = self.statuses.keys().filter(|status| !matches!(status, 200..300 | 304));
                 unusual.fold(cause.to_string(), |text, status| format!("{text} {status}"))
+            }
+            (FailureCause::GrpcStatus, _) => {
+                let codes = self.failures.iter().filter(|it| it.cause == *cause).filter_map(|it| it.status);
+                let names = BTreeSet::from_iter(codes.filter_map(grpc_status_name));
+                names.into_iter().fold(cause.to_string(), |text, name| format!("{text} {name}"))
             }
             (FailureCause::Tls, Some(error)) => format!("{cause}: {error}"),
             _ => cause.to_string(),

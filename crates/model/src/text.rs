@@ -40,7 +40,7 @@ pub fn keep_end(text: &str, length: usize) -> String {
 /// The valid spelling that `typed` most likely meant, if one is close.
 pub fn nearest_spelling<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();
-    let distance = |word: &str| strsim::damerau_levenshtein(&typed, word);
+    let distance = |word: &str| strsim::damerau_levenshtein(&typed, &word.to_lowercase());
     let close = |word: &&str| distance(word) <= typed.len().div_ceil(3) || strsim::jaro_winkler(&typed, word) > 0.85;
     valid.into_iter().filter(close).min_by_key(|word| distance(word))
 }

@@ -183,6 +183,7 @@ mod tests {
                     performance,
                     requests_per_level: None,
                     traffic: None,
+                    open_streams: None,
                     shared_tiers: Vec::new(),
                 }
             };

@@ -42,6 +42,7 @@ pub fn doubts_of(trial: &Trial, slos: &[Slo]) -> Vec<Doubt> {
                     .filter(|_| trial.spec.profile.is_none())
                     .map(|(early, late)| Doubt::not_warmed_up(early, late)),
                 measured.stream_limit.map(Doubt::stream_limit),
+                measured.unmatched_messages.map(Doubt::unmatched_messages),
                 grew.then_some(Doubt::queue_grew(load)),
             ];
             of_hosts.chain(of_figures.into_iter().flatten()).collect()

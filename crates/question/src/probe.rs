@@ -84,6 +84,8 @@ pub fn halt_error(halt: Halt) -> CommandError {
             let example = examples.first().map_or(example, ToString::to_string);
             ErrorCode::ProbeFailed.with_message(format!("the set-up failed: {cause}\n{example}"))
         }
+        Halt::BadMessage { request, message_type } => ErrorCode::BadInput
+            .with_message(format!("{request}: with its values filled in, the body is not a valid {message_type}")),
         Halt::ValuesUsedUp { name, count } => ErrorCode::BadInput.with_message(format!(
             "the value '{name}' has run out: its order is \"once\", and all {} have been used; give it more, or \
                  another order",
@@ -94,7 +96,9 @@ pub fn halt_error(halt: Halt) -> CommandError {
 
 fn probe_error(probe: &Measurement) -> Option<CommandError> {
     let failed: Vec<_> = probe.classes.iter().filter(|class| !class.derived && class.observed.errors() > 0).collect();
-    let silent = probe.classes.iter().all(|class| class.observed.ok.count() == 0)
+    let examples = || probe.failures.iter().flat_map(|failure| &failure.examples);
+    let silent = probe.observed(None).ok.count() == 0
+        && examples().all(|example| example.reason.is_none())
         && probe.faults.keys().all(|cause| cause.is_connect_failure());
     if failed.is_empty() {
         None
@@ -102,13 +106,17 @@ fn probe_error(probe: &Measurement) -> Option<CommandError> {
         Some(no_response(probe))
     } else {
         let names: Vec<_> = failed.iter().map(|class| format!("'{}'", class.name)).collect();
-        let of = if probe.classes.len() > 1 { format!(" of class {}", names.join(", ")) } else { String::new() };
+        let of = if probe.classes.iter().filter(|class| !class.derived).count() > 1 {
+            format!(" of class {}", names.join(", "))
+        } else {
+            String::new()
+        };
         let hint = match probe.faults.contains_key(&FailureCause::Status) {
             true => "; check the path, or give --expect-status if that is the response to measure",
             false => "",
         };
         let mut message = format!("a single request{of} failed: {}{hint}", probe.describe_errors());
-        let examples = probe.failures.iter().flat_map(|failure| &failure.examples).filter(|it| it.status.is_some());
+        let examples = examples().filter(|it| it.status.is_some() || it.reason.is_some());
         message.extend(examples.take(MAX_EXAMPLES).map(|example| format!("\n  {example}")));
         Some(ErrorCode::ProbeFailed.with_message(message))
     }

@@ -30,9 +30,10 @@ pub struct CapacityQuestion {
 }
 
 impl CapacityQuestion {
-    /// A minute, or two for visitors who think.
+    /// A minute, or two for visitors who think. Held streams get time for some thirty trials, which last three holds each.
     pub fn default_budget(scale: LoadScale) -> Span {
-        Span::from_millis(if scale.think_cycle.is_zero() { 60_000 } else { 120_000 })
+        let for_holds = Span(scale.hold.unwrap_or_default().saturating_mul(90));
+        Span::from_millis(if scale.think_cycle.is_zero() { 60_000 } else { 120_000 }).max(for_holds)
     }
 
     pub(crate) fn highest_level(&self) -> f64 {

@@ -116,7 +116,7 @@ fn ordered(interval: Interval) -> Interval {
 }
 
 /// Like [`parts`], but with no more digits than the interval supports. The bounds are rounded outward.
-fn rounded_parts(interval: Interval) -> Parts {
+pub fn rounded_parts(interval: Interval) -> Parts {
     let Interval { estimate, low, high } = ordered(interval);
     let down = |step| rounded(low, step, |steps| (steps + EPSILON).floor());
     let Some(high) = high else { return (format!("at least {}", down(leading_place(low) / 100.0)), None) };

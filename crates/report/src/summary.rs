@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 
 use corewise_model::failure::Failure;
 use corewise_model::finding::Finding;
+use corewise_model::streams::StreamRates;
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 use serde::Serialize;
 
-use crate::format::{count, cpu_share, list, plural};
+use crate::format::{approximate, count, cpu_share, list, plural};
 
 /// One block of a result, such as the capacity within one SLO.
 #[derive(Serialize)]
@@ -92,4 +93,16 @@ pub fn busiest_tier(tiers: &BTreeMap<String, Option<Share>>) -> String {
 /// between them.
 pub fn claim_and_evidence(Finding { message, .. }: &Finding) -> (&str, Option<&str>) {
     message.split_once(": ").map_or((message.trim_end_matches('.'), None), |(claim, evidence)| (claim, Some(evidence)))
+}
+
+/// The throughput of streams. Its text is empty if their events were not timed.
+pub fn streams(rates: Option<StreamRates>) -> (&'static str, String) {
+    let Some(rates) = rates else { return ("Streams", String::new()) };
+    let mut text = format!("{} events/s", approximate(rates.events_per_second));
+    text.extend(rates.output_tokens_per_second.map(|rate| format!(", {} output tokens/s", approximate(rate))));
+    text.extend(rates.mean_open.map(|open| format!(", {} open on average", approximate(open))));
+    if rates.completions_without_usage > 0 {
+        text += "; for tokens/s, ask for the server's usage figures with stream_options.include_usage";
+    }
+    ("Streams", text)
 }

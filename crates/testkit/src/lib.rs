@@ -2,3 +2,4 @@
 
 pub mod behaviour;
 pub mod server;
+pub mod streaming;

@@ -95,6 +95,13 @@ impl Interpolated {
         })
     }
 
+    /// Appends the text to `out`, with a value in each place that keeps JSON valid.
+    pub(crate) fn write_sample(&self, out: &mut Vec<u8>) {
+        self.write(out, &|_, encoding, out| {
+            out.extend(if encoding == Encoding::JsonValue { "null" } else { "0" }.bytes())
+        });
+    }
+
     /// Appends the text to `out`, calling `value` to write each value in its encoding.
     pub(crate) fn write(&self, out: &mut Vec<u8>, value: &impl Fn(ValueRef, Encoding, &mut Vec<u8>)) {
         for piece in &self.0 {

@@ -27,6 +27,7 @@ pub mod site;
 pub mod source;
 pub mod source_factory;
 pub mod step;
+pub mod streams;
 mod values;
 mod visitor;
 mod visitors;
@@ -47,6 +48,7 @@ use crate::schedule::Arrivals;
 use crate::setup::{SharedSetup, UserSetup};
 use crate::site::{ServedSite, fileset, support};
 use crate::step::{ALL, Step};
+use crate::streams::{StreamOptions, accepts_events};
 use crate::values::Variable;
 
 /// The derived class of whole pages.
@@ -68,6 +70,7 @@ pub struct Workload {
     pub expect_status: Vec<u16>,
     pub timeout: Span,
     pub arrivals: Arrivals,
+    pub streams: StreamOptions,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,8 +107,8 @@ impl Visits {
 
 impl Workload {
     pub fn new(traffic: Traffic, timeout: Span) -> Self {
-        let (variables, setup, setup_again, site, template, expect_status, arrivals) = Default::default();
-        Self { traffic, variables, setup, setup_again, site, template, expect_status, timeout, arrivals }
+        let (variables, setup, setup_again, site, template, expect_status, arrivals, streams) = Default::default();
+        Self { traffic, variables, setup, setup_again, site, template, expect_status, timeout, arrivals, streams }
     }
 
     pub fn playlist(&self) -> Option<&Playlist> {
@@ -137,16 +140,21 @@ impl Workload {
 
     /// The request classes in order of first use, and then the derived ones.
     pub fn classes(&self) -> Vec<Class> {
-        if self.playlist().is_some() {
-            return vec![Class { name: ALL.to_owned(), derived: false }];
-        }
         let steps = self.steps();
-        let own: IndexSet<_> = steps.iter().map(|step| &step.class).collect();
+        let own: IndexSet<_> = steps.iter().map(|step| &*step.class).chain(self.playlist().map(|_| ALL)).collect();
         let page = matches!(self.traffic, Traffic::Visits(_)) && steps.iter().any(|step| !step.is_download);
-        let derived: IndexSet<_> =
+        let mut derived: IndexSet<_> =
             page.then(|| PAGE.to_owned()).into_iter().chain(steps.iter().filter_map(Step::per_mb_class)).collect();
-        let own = own.into_iter().map(|name| Class { name: name.clone(), derived: false });
+        derived.extend(self.streams.timing.classes().iter().map(ToString::to_string));
+        let own = own.into_iter().map(|name| Class { name: name.to_owned(), derived: false });
         own.chain(derived.into_iter().map(|name| Class { name, derived: true })).collect()
+    }
+
+    /// Whether any of its requests asks for a streamed response.
+    pub fn asks_for_streams(&self) -> bool {
+        let mut shared = self.template.headers.iter();
+        shared.any(|header| accepts_events(header.name(), Some(header.value().as_bytes())))
+            || self.steps().iter().any(Step::asks_for_stream)
     }
 
     /// The mean number of requests in a visit. An independent request counts as a visit.
@@ -156,7 +164,7 @@ impl Workload {
 
     pub fn scale(&self) -> LoadScale {
         let visits = match &self.traffic {
-            Traffic::Requests(_) => return LoadScale::REQUESTS,
+            Traffic::Requests(_) => return LoadScale { hold: self.streams.hold, ..LoadScale::REQUESTS },
             Traffic::Recorded(playlist) => {
                 let requests_per_level = playlist.recorded.peak_rate;
                 return LoadScale { unit: LoadUnit::Speed, requests_per_level, ..LoadScale::REQUESTS };
@@ -171,14 +179,14 @@ impl Workload {
                 unit: LoadUnit::VisitsPerSecond,
                 requests_per_level: means.requests,
                 think_cycle: Span::from_secs(length),
-                think_time: None,
+                ..LoadScale::REQUESTS
             };
         }
         // All users begin at the first page of a script, so its mix is right only after a whole visit.
         let pages = if let Browsing::Scripts { .. } = visits.browsing { 1.0 } else { means.pages };
         let [think_cycle, think_time] = [pages, means.pages].map(|pages| Span::from_secs(round / pages));
         let requests_per_level = means.requests / round;
-        LoadScale { unit: LoadUnit::Users, requests_per_level, think_cycle, think_time: Some(think_time) }
+        LoadScale { unit: LoadUnit::Users, requests_per_level, think_cycle, think_time: Some(think_time), hold: None }
     }
 }
 
@@ -194,6 +202,7 @@ impl fmt::Display for Workload {
                 write!(out, "visits of {pages} and {requests} on average")?;
             }
         }
+        self.streams.hold.iter().try_for_each(|hold| write!(out, ", held open for {hold}"))?;
         out.write_str(if self.template.new_connection { ", each on a new connection" } else { "" })
     }
 }

@@ -9,6 +9,7 @@ pub mod placement;
 pub mod recording;
 mod setup;
 mod sources;
+mod streams;
 mod workload;
 pub mod workload_copy;
 

@@ -14,12 +14,13 @@ use corewise_workload::file::{self, Format, ParseContext};
 use corewise_workload::request::{Header, Path, SharedRequestOptions};
 use corewise_workload::site::{self, ServedSite, SiteKind};
 use corewise_workload::step::{ALL, Step};
+use corewise_workload::streams::Timing;
 use corewise_workload::{Requests, Traffic, Visits, Workload};
 use url::{Position, Url};
 
 use super::digests::ContentHash;
 use super::recording::{self, Recordings};
-use super::{imported, workload_copy};
+use super::{imported, streams, workload_copy};
 use crate::secrets::redact::Redactor;
 use crate::secrets::variables::{self, expand};
 use crate::study::target::Target;
@@ -27,6 +28,8 @@ use crate::study::workload_keys::WorkloadKeys;
 use crate::study::{BUILTIN_WORKLOADS, Study, TrafficKeys};
 
 const DEFAULT_TIMEOUT: Span = Span::from_millis(5000);
+/// Enough for a language model to write some hundred tokens.
+const DEFAULT_STREAM_TIMEOUT: Span = Span::from_millis(30_000);
 
 pub struct LoadedWorkload {
     pub workload: Workload,
@@ -106,11 +109,14 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
         inputs.has_unlisted_secrets |= !is_all_shipped;
     }
     keys.refuse_unused()?;
-    refuse_unknown_classes(&study.run.slo, workload)?;
     workload.template = SharedRequestOptions { headers, new_connection: traffic.new_connection || name == "tcp" };
+    workload.streams = streams::options(study, workload)?;
+    refuse_unknown_classes(&study.run.slo, workload)?;
     workload.expect_status = traffic.expect_status.clone();
     workload.arrivals = traffic.arrivals.unwrap_or_default();
-    workload.timeout = study.run.timeout.unwrap_or(DEFAULT_TIMEOUT.max(min_timeout(&study.run.slo)));
+    let awaits_streams = workload.streams.timing >= Timing::Events && workload.streams.hold.is_none();
+    let usual_timeout = if awaits_streams { DEFAULT_STREAM_TIMEOUT } else { DEFAULT_TIMEOUT };
+    workload.timeout = study.run.timeout.unwrap_or(usual_timeout.max(min_timeout(&study.run.slo)));
     Ok(loaded)
 }
 
@@ -171,7 +177,10 @@ fn refuse_unknown_classes(slos: &[SloSpec], workload: &Workload) -> Result<(), B
     let classes: Vec<_> = workload.classes().into_iter().map(|class| class.name).collect();
     let mut named = slos.iter().flat_map(|slo| &slo.clauses).filter_map(|clause| clause.class.as_ref());
     match named.find(|class| !classes.contains(class)) {
-        Some(class) => Err(unknown("request class", class, classes.iter().map(String::as_str)).within("--slo")),
+        Some(class) => {
+            let timed = Timing::Events.classes().iter().copied().filter(|name| !classes.iter().any(|own| own == name));
+            Err(unknown("request class", class, classes.iter().map(String::as_str).chain(timed)).within("--slo"))
+        }
         None => Ok(()),
     }
 }

@@ -157,6 +157,12 @@ fn new_experiment(
     if command.is_search() && study.run.slo.is_empty() && study.traffic.workload.as_deref() == Some("support") {
         study.run.slo.push("support".parse()?);
     }
+    if command.is_search() && study.run.slo.is_empty() && study.traffic.hold.is_some() {
+        let example = "--slo 'first_event:p99<500ms,event_gap:p99<2s'";
+        return Err(
+            BadInput(format!("a held stream lasts as long under any load, so give an SLO such as {example}")).into()
+        );
+    }
     let mut builder = ExperimentBuilder::new(study);
     add_defaults(&mut builder)?;
     let study = &mut builder.study;

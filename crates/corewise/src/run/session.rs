@@ -129,8 +129,8 @@ impl Session<'_> {
         };
         let workload = &experiment.setup.workload;
         let classes = workload.classes().into_iter().map(|class| (class.name, class.derived)).collect();
-        let live =
-            RefCell::new((TimelineBuilder::new(classes, &slos, *spec.duration, *workload.timeout), &mut self.progress));
+        let longest = *workload.timeout + *workload.streams.hold.unwrap_or_default();
+        let live = RefCell::new((TimelineBuilder::new(classes, &slos, *spec.duration, longest), &mut self.progress));
         let on_reading = |reading| {
             let (builder, progress) = &mut *live.borrow_mut();
             builder.add(reading).into_iter().for_each(|point| progress.end_second(point, spec, &slos));

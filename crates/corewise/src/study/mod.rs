@@ -41,6 +41,7 @@ use self::values::{pair, title};
 pub const BUILTIN_WORKLOADS: [&str; 4] = ["default", "tcp", "static", "support"];
 
 const REQUESTS: &str = "Requests";
+const STREAMS: &str = "Streams, gRPC and WebSocket";
 const CONNECTIONS: &str = "Connections";
 const HOSTS: &str = "Other hosts (SPEC is ssh://HOST, slurm:OPTIONS, k8s:NAMESPACE/POD or exec:PREFIX)";
 
@@ -166,6 +167,14 @@ pub struct TrafficKeys {
     #[arg(long, value_name = "KIND")]
     pub arrivals: Option<Arrivals>,
 
+    /// Time the first byte, first event and gaps of streamed responses [default: if the SLO names them, or a request asks for a stream]
+    #[arg(long, help_heading = STREAMS)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub time_events: bool,
+    /// Hold each endless response open for this long and then close it; the capacity is then also a number of open streams
+    #[arg(long, value_name = "TIME", help_heading = STREAMS)]
+    pub hold: Option<Span>,
+
     /// Open a new connection for each request, without keep-alive
     #[arg(long, help_heading = CONNECTIONS)]
     #[serde(skip_serializing_if = "Not::not")]
@@ -260,7 +269,7 @@ pub struct RunKeys {
     #[arg(long)]
     #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
     pub slo: Vec<SloSpec>,
-    /// How long to wait for a response [default: 5s, or more if the SLO allows more]
+    /// How long to wait for a response [default: 5s, 30s for a whole stream, or more if the SLO allows more]
     #[arg(long, value_name = "TIME", help_heading = REQUESTS)]
     pub timeout: Option<Span>,
     /// Load the server for at least this long before anything is measured [default: a search waits until its speed has settled; load does not wait]

@@ -7,6 +7,7 @@ use corewise_testkit::behaviour::{OK, ScriptedReply, SeenRequest, send_after};
 use corewise_testkit::server::KnownServer;
 use serde_json::json;
 
+use crate::support::peer::Peer;
 use crate::support::{Finished, TestDir, ms, path};
 
 const TWENTY_REQUESTS: &str = "-R 40 -d 500ms --arrivals uniform -t 1";
@@ -91,13 +92,8 @@ fn a_response_that_comes_before_the_end_of_an_upload_is_counted() {
 fn node(dir: &TestDir, options: &str, handler: &str, flags: &str) -> Finished {
     let server = format!("require('http2').createServer({options}).on('stream', stream => {{ {handler} }})");
     let listen = "listen(0, '127.0.0.1', function () { console.log(String(this.address().port)) })";
-    dir.write("server.js", format!("{server}.on('sessionError', () => {{}}).{listen}"));
-    let mut server = dir.shell("exec node server.js");
-    let port = BufReader::new(server.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let ran = dir.json(&format!("load 127.0.0.1:{port} --http2 {flags}"));
-    server.kill().unwrap();
-    server.wait().unwrap();
-    ran
+    let server = Peer::script(dir, "node", &format!("{server}.on('sessionError', () => {{}}).{listen}"));
+    dir.json(&format!("load 127.0.0.1:{} --http2 {flags}", server.port))
 }
 
 #[test]

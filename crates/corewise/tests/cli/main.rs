@@ -43,6 +43,7 @@ mod scale;
 mod serve;
 mod stacks;
 mod stored;
+mod streams;
 mod support;
 mod survey;
 mod tables;

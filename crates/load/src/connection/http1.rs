@@ -7,7 +7,7 @@ use std::time::Duration;
 use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
 use corewise_model::failure::FailureCause;
 use corewise_workload::request::EncodedRequest;
-use corewise_workload::source::{ScheduledRequest, Source};
+use corewise_workload::source::Source;
 
 use super::outcome::{AttemptEnd, InFlight, Response, ResponseSink, failure_cause};
 use crate::transport::{Fill, Received, Transport};
@@ -25,12 +25,12 @@ pub struct Http1 {
     is_last: bool,
 }
 
-struct SinkObserver<'a>(&'a mut ResponseSink, &'a ScheduledRequest);
+struct SinkObserver<'a>(&'a mut ResponseSink, &'a InFlight);
 
 impl Observer for SinkObserver<'_> {
     #[inline]
     fn status(&mut self, status: u16) {
-        self.0.error_bodies.begin(self.1, status);
+        self.0.on_status(self.1, status);
     }
 
     #[inline]
@@ -96,8 +96,7 @@ impl Http1 {
         buffer: &mut [u8],
         sink: &mut ResponseSink,
     ) -> io::Result<Fill> {
-        let unwanted =
-            if self.reads_content || sink.error_bodies.is_reading() { 0 } else { self.reader.content_ahead() };
+        let unwanted = if self.reads_content || sink.reads_content() { 0 } else { self.reader.content_ahead() };
         let fill = transport.receive(buffer, unwanted, |received| self.take(received, sink))?;
         self.is_last |= closing;
         // With the response complete, even a read that filled the buffer need not be followed by another.
@@ -117,9 +116,7 @@ impl Http1 {
                 sink.source.discarded(&in_flight.request, count);
                 (count, Ok(count))
             }
-            Received::Bytes(bytes) => {
-                (bytes.len(), self.reader.feed(bytes, &mut SinkObserver(sink, &in_flight.request)))
-            }
+            Received::Bytes(bytes) => (bytes.len(), self.reader.feed(bytes, &mut SinkObserver(sink, in_flight))),
         };
         self.received += count as u64;
         match (used, self.reader.complete()) {
@@ -157,11 +154,12 @@ impl Http1 {
         self.end(end, false, ends);
     }
 
-    pub fn expire(&mut self, now: Duration, ends: &mut VecDeque<(InFlight, AttemptEnd)>) -> Option<Duration> {
-        if self.in_flight?.deadline <= now {
-            self.end(AttemptEnd::TimedOut, false, ends);
+    pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
+        let deadline = sink.deadline(self.in_flight.as_ref()?);
+        if deadline <= now {
+            self.end(AttemptEnd::TimedOut, false, &mut sink.ends);
         }
-        Some(self.in_flight?.deadline)
+        (deadline > now).then_some(deadline)
     }
 
     #[inline]

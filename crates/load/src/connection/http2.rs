@@ -21,19 +21,19 @@ pub struct Http2 {
 
 impl Listener<InFlight> for ResponseSink {
     fn reads_headers(&self) -> bool {
-        self.source.reads_headers()
+        self.source.reads_headers() || self.streams.is_some()
     }
 
     fn header(&mut self, in_flight: &InFlight, name: &str, value: &[u8]) {
-        self.on_header(&in_flight.request, name, value);
+        self.on_header(in_flight, name, value);
     }
 
     fn status(&mut self, in_flight: &InFlight, status: u16) {
-        self.error_bodies.begin(&in_flight.request, status);
+        self.on_status(in_flight, status);
     }
 
     fn content(&mut self, in_flight: &InFlight, bytes: &[u8]) {
-        self.on_content(&in_flight.request, bytes);
+        self.on_content(in_flight, bytes);
     }
 
     fn ended(&mut self, in_flight: InFlight, end: StreamEnd) {
@@ -124,10 +124,10 @@ impl Http2 {
         ends.extend(self.client.abandon().map(|(in_flight, end)| (in_flight, translate(end, no_response))));
     }
 
-    pub fn expire(&mut self, now: Duration, ends: &mut VecDeque<(InFlight, AttemptEnd)>) -> Option<Duration> {
-        while let Some(in_flight) = self.client.cancel(|in_flight| in_flight.deadline <= now) {
-            ends.push_back((in_flight, AttemptEnd::TimedOut));
+    pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
+        while let Some(in_flight) = self.client.cancel(|in_flight| sink.deadline(in_flight) <= now) {
+            sink.ends.push_back((in_flight, AttemptEnd::TimedOut));
         }
-        self.client.tags().map(|in_flight| in_flight.deadline).min()
+        self.client.tags().map(|in_flight| sink.deadline(in_flight)).min()
     }
 }

@@ -129,6 +129,6 @@ impl Connection {
 
     /// Times out the requests that are overdue, and returns the earliest deadline of the others.
     pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
-        delegate!(&mut self.protocol, http => http.expire(now, &mut sink.ends))
+        delegate!(&mut self.protocol, http => http.expire(now, sink))
     }
 }

@@ -9,6 +9,7 @@ use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::AnySource;
 
 use crate::examples::ErrorBodies;
+use crate::streams::{StreamId, StreamTracker};
 
 /// A request that has been admitted and has not ended.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +20,7 @@ pub struct InFlight {
     /// The index of the target's address that it goes to.
     pub address: usize,
     pub retries: u8,
+    pub stream: StreamId,
 }
 
 /// How one attempt at a request ended on its connection.
@@ -47,22 +49,54 @@ pub struct Response {
 pub struct ResponseSink {
     pub source: AnySource,
     pub error_bodies: ErrorBodies,
+    /// Present if times within responses are measured.
+    pub streams: Option<Box<StreamTracker>>,
     pub ends: VecDeque<(InFlight, AttemptEnd)>,
     /// The first TLS error, as rustls words it.
     pub tls_error: Option<String>,
 }
 
 impl ResponseSink {
+    pub fn new(source: AnySource, streams: Option<Box<StreamTracker>>) -> Self {
+        Self { source, error_bodies: ErrorBodies::default(), streams, ends: VecDeque::new(), tls_error: None }
+    }
+
+    /// Notes a request that will be counted.
     #[inline]
-    pub fn on_header(&mut self, request: &ScheduledRequest, name: &str, value: &[u8]) {
-        self.source.header(request, name, value);
-        self.error_bodies.of(request).into_iter().for_each(|kept| kept.add_header(name, value));
+    pub fn begin(&mut self, request: &ScheduledRequest) -> StreamId {
+        self.streams.as_mut().map(|streams| streams.begin(request)).unwrap_or_default()
+    }
+
+    /// Whether content is wanted even where the request source does not read it.
+    #[inline]
+    pub fn reads_content(&self) -> bool {
+        self.error_bodies.is_reading() || self.streams.as_ref().is_some_and(|streams| streams.reads_content())
+    }
+
+    /// When a request is ended by the generator: at its timeout, or at the end of its hold.
+    #[inline]
+    pub fn deadline(&self, in_flight: &InFlight) -> Duration {
+        self.streams.as_ref().and_then(|streams| streams.held_until(in_flight.stream)).unwrap_or(in_flight.deadline)
     }
 
     #[inline]
-    pub fn on_content(&mut self, request: &ScheduledRequest, bytes: &[u8]) {
+    pub fn on_status(&mut self, InFlight { request, stream, .. }: &InFlight, status: u16) {
+        self.error_bodies.begin(request, status);
+        self.streams.iter_mut().for_each(|streams| streams.status(*stream, status));
+    }
+
+    #[inline]
+    pub fn on_header(&mut self, InFlight { request, stream, .. }: &InFlight, name: &str, value: &[u8]) {
+        self.source.header(request, name, value);
+        self.error_bodies.of(request).into_iter().for_each(|kept| kept.add_header(name, value));
+        self.streams.iter_mut().for_each(|streams| streams.header(*stream, name, value));
+    }
+
+    #[inline]
+    pub fn on_content(&mut self, InFlight { request, stream, .. }: &InFlight, bytes: &[u8]) {
         self.source.content(request, bytes);
         self.error_bodies.of(request).into_iter().for_each(|kept| kept.add_content(bytes));
+        self.streams.iter_mut().for_each(|streams| streams.content(*stream, bytes));
     }
 }
 

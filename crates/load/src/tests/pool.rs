@@ -18,7 +18,13 @@ fn pool(streams: Option<usize>, max_connections: usize) -> Pool {
 }
 
 fn request(client: usize, address: usize, retries: u8) -> InFlight {
-    InFlight { request: ScheduledRequest { client, ..scheduled_at(0) }, deadline: ms(1), address, retries }
+    InFlight {
+        request: ScheduledRequest { client, ..scheduled_at(0) },
+        deadline: ms(1),
+        address,
+        retries,
+        stream: Default::default(),
+    }
 }
 
 fn open_idle(pool: &mut Pool, client: usize, address: usize) -> Token {

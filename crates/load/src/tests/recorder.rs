@@ -18,7 +18,7 @@ fn recorder(load: Load, requests: &[(u64, u64, u64, RequestEnd)]) -> Recorder {
     let spec = TrialSpec::new(TrialPurpose::Light, load, Span(ms(1000)), Span(ms(2000)), 1);
     let mut recorder = Recorder::new(&spec, &workload(), &[address(1)]);
     for &(scheduled, now, correction, end) in requests {
-        recorder.ended(&scheduled_at(scheduled), ms(now), ms(correction), end, || FailureExample {
+        recorder.ended(&scheduled_at(scheduled), ms(now), ms(correction), end, |_| FailureExample {
             request: format!("GET /{scheduled}"),
             ..FailureExample::default()
         });

@@ -10,8 +10,9 @@ use corewise_model::units::{Count, Rate};
 use corewise_workload::schedule::LoadShare;
 
 use super::*;
-use crate::event_loop::{EventLoop, LoopState};
+use crate::event_loop::EventLoop;
 use crate::job::{LoopTrial, StopFlags};
+use crate::loop_state::LoopState;
 use crate::os::{Reply, Seen, WORLD, World};
 use crate::{Dispatch, GeneratorJob, GeneratorOptions, LoopAssignment, TargetEndpoint, Turn};
 

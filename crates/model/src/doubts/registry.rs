@@ -127,6 +127,13 @@ registry! {
             cause: "That is fewer than --streams asks for, so each connection carried fewer requests.",
             remedy: "Raise the server's limit, or give more connections (-c).",
         };
+        /// A WebSocket server sent messages that reply to none, so replies may be mismatched. Give `--reply-field`.
+        UNMATCHED_MESSAGES: Warning = unmatched_messages(count: u64) {
+            symptom: format!("The server sent {} while no reply was awaited.", counted(count as f64, "message")),
+            cause: "Replies are matched by their order, so other such messages may have been taken for replies, which \
+                makes the latency wrong.",
+            remedy: "Name a field that a message shares with its reply, with --reply-field.",
+        };
         /// One generator host saw far more errors or slow responses. Check its network.
         UNEVEN_GENERATORS: Warning = uneven_generators(host: &str, over: Option<Duration>, own: Share, typical: Share) {
             symptom: format!(

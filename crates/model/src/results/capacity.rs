@@ -10,6 +10,7 @@ use crate::load::{Load, LoadUnit};
 use crate::results::sizing::{SharedTier, Sizing};
 use crate::results::{GeneratorSummary, Interval, Latencies, RequestCounts, RequestStats};
 use crate::slo::Slo;
+use crate::streams::StreamRates;
 use crate::units::{Share, Span};
 
 /// The result of `capacity`.
@@ -125,6 +126,9 @@ pub struct SloCapacity {
 pub struct AtCapacity {
     pub requests_per_second: f64,
     pub megabits_per_second: f64,
+    /// Present if the events of streams were timed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streams: Option<StreamRates>,
     /// The load of the nearest of those trials.
     pub load: Load,
     /// How many they are, and how many of them missed the SLO on their own.
@@ -160,6 +164,9 @@ pub struct Capacity {
     /// Present only for a capacity in users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<UserTraffic>,
+    /// With `--hold`, the mean number of streams that are open at that rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_streams: Option<Interval>,
 }
 
 /// The traffic that a number of virtual users makes, without which that number cannot be compared.
@@ -181,7 +188,13 @@ impl Capacity {
             low: low.floor(),
             high: high.map(f64::ceil),
         };
-        Self { interval: if unit == LoadUnit::Users { whole } else { interval }, unit, limited_by, traffic: None }
+        Self {
+            interval: if unit == LoadUnit::Users { whole } else { interval },
+            unit,
+            limited_by,
+            traffic: None,
+            open_streams: None,
+        }
     }
 
     /// Adds the request rate and the think time, if the capacity is in users.

@@ -10,6 +10,7 @@ use crate::load_profile::LoadProfile;
 use crate::measurement::{EventLoopStats, Measurement, TlsStats};
 use crate::results::Latencies;
 use crate::slo::Slo;
+use crate::streams::StreamRates;
 use crate::tally::Tally;
 use crate::timeline::{Breach, Timeline, TimelinePoint};
 use crate::trial::TrialSpec;
@@ -63,6 +64,9 @@ pub struct LoadResult {
     #[serde(default)]
     pub tls: Option<TlsStats>,
     pub rate: RequestRates,
+    /// Present if the events of streams were timed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streams: Option<StreamRates>,
     /// The throughput of ok responses, headers included.
     pub megabits_per_second: f64,
     /// How late the generator sent requests.
@@ -172,6 +176,7 @@ impl LoadResult {
             connections_opened: measured.connections_opened,
             tls: measured.tls.clone(),
             rate: RequestRates { offered: measured.offered().0, achieved: measured.achieved().0 },
+            streams: measured.stream_rates(),
             megabits_per_second: bytes_per_second * 8.0 / 1e6,
             lag_ms: Latencies::new(&measured.lag(), slos),
             tier_cpu: measured.tier_cpu(),

@@ -46,7 +46,11 @@ impl<'a> Found<'a> {
             return Self { evidence, model: None, capacity: None, rate: None, clause: None };
         };
         let model = estimator.interval();
-        let capacity = bounds::capacity(&estimator, model, search);
+        let with_streams = |capacity: Capacity| Capacity {
+            open_streams: search.scale.hold.map(|hold| capacity.interval.map(|rate| rate * hold.as_secs_f64())),
+            ..capacity
+        };
+        let capacity = bounds::capacity(&estimator, model, search).map(with_streams);
         // Errors also count against every percentile, so they are the cause wherever they break as soon.
         let limits = estimator.limits(&Draw::plain(evidence.blocks)).into_iter().zip(&evidence.slo.clauses);
         let limits =

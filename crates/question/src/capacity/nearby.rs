@@ -36,6 +36,7 @@ pub fn figures_at(level: f64, requests_per_second: f64, evidence: &Evidence) -> 
     Some(AtCapacity {
         requests_per_second,
         megabits_per_second: requests_per_second * bits_each / 1e6,
+        streams: measured.streams.map(|it| it.at_rate(requests_per_second, measured.observed(None).ok.count())),
         load: nearest.spec.load,
         trials: trials.len(),
         failed_trials: trials.iter().filter(|trial| trial.verdict(evidence.slo) == Verdict::Fail).count(),

@@ -45,7 +45,7 @@ pub fn is_breakdown(trial: &Trial) -> bool {
     match &trial.outcome {
         TrialOutcome::Measured(it) => {
             let least = if it.statuses.is_empty() { 1 } else { MIN_ERROR_RESPONSES };
-            it.scheduled() >= least && it.classes.iter().all(|class| class.observed.ok.count() == 0)
+            it.scheduled() >= least && it.classes.iter().all(|class| class.derived || class.observed.ok.count() == 0)
         }
         TrialOutcome::Crashed(_) | TrialOutcome::FailedToStart(_) => true,
         TrialOutcome::Lost(_) => false,

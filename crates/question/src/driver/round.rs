@@ -126,6 +126,10 @@ impl<'a> Round<'a> {
             self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
         let longest = length / f64::max(rounds / 3.0, MIN_ROUNDS) / sides;
+        // The streams take one hold to build up, and are measured for at least another.
+        if let Some(hold) = self.driver.search.scale.hold {
+            return usual.min(MAX_ROUND_SECONDS).max(2.0 * hold.as_secs_f64());
+        }
         self.needed()
             .max(think.as_secs_f64())
             .min(longest)
@@ -226,9 +230,10 @@ impl<'a> Round<'a> {
 
     fn specs(&self, purpose: TrialPurpose, loads: Vec<Load>, seconds: f64, turn: Option<f64>) -> Vec<TrialSpec> {
         let millis = |seconds: f64| Span::from_millis((seconds * 1e3).ceil() as u64);
-        let turns =
-            turn.filter(|_| self.group.len() > 1).map(|turn| (seconds / turn.max(TURN_SECONDS.start)).round().max(1.0));
         let scale = self.driver.search.scale;
+        // Each turn would begin with no stream open.
+        let turn = turn.filter(|_| self.group.len() > 1 && scale.hold.is_none());
+        let turns = turn.map(|turn| (seconds / turn.max(TURN_SECONDS.start)).round().max(1.0));
         let mut classes: Vec<_> =
             self.driver.search.goals.iter().flat_map(|goal| &goal.clauses).filter_map(|it| it.class.clone()).collect();
         classes.sort();
@@ -263,7 +268,9 @@ impl<'a> Round<'a> {
         // Where no flow is recorded, the queue has to fill first.
         let has_no_flow = last(|trial| trial.spec.flow.is_some()).any(|measured| measured.flow.is_none());
         let idle = self.idle.iter().copied().fold(f64::INFINITY, f64::min);
-        if had_errors || (has_no_flow && !is_interleaved) {
+        if let Some(hold) = self.driver.search.scale.hold {
+            hold.as_secs_f64()
+        } else if had_errors || (has_no_flow && !is_interleaved) {
             SETTLING_SHARE * seconds
         } else if !is_interleaved && idle * self.slowest() > MIN_WAITING {
             // On a server that mostly waits, such as a distant one, nothing would depart at first.

@@ -36,7 +36,13 @@ fn question(slos: &str, seconds: f64, seed: u64) -> CapacityQuestion {
 /// Users whose every page is one request.
 fn users(think: f64) -> LoadScale {
     let think_cycle = Span::from_secs(think);
-    LoadScale { unit: LoadUnit::Users, requests_per_level: 1.0 / think, think_cycle, think_time: Some(think_cycle) }
+    LoadScale {
+        unit: LoadUnit::Users,
+        requests_per_level: 1.0 / think,
+        think_cycle,
+        think_time: Some(think_cycle),
+        hold: None,
+    }
 }
 
 /// `$SEEDS=1000..1200` selects other seeds than those that the constants were chosen on, and more of them.

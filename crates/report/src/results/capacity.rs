@@ -7,10 +7,10 @@ use corewise_model::verdict::Verdict;
 
 use super::sizing;
 use crate::format::{approximate, clauses, plural, seconds};
-use crate::interval::capacity_parts;
+use crate::interval::{capacity_parts, join, rounded_parts};
 use crate::latency_table::latency_table;
 use crate::overview::{EXPLAIN, Overview, diagnosis_advice, search_limit};
-use crate::summary::{Summary, addresses, busiest_tier, by_tier, cpu_use, failures, labelled};
+use crate::summary::{Summary, addresses, busiest_tier, by_tier, cpu_use, failures, labelled, streams};
 use crate::trial::short_load;
 
 /// A wandering of the speed, or its part in an interval, that is smaller than this is not mentioned.
@@ -36,7 +36,9 @@ fn summary(objective: &SloCapacity, search: Option<&CapacityResult>, error: Opti
     facts.push(("SLO", clauses(&objective.slo)));
     let (tone, headline, aside, explanation) = match &objective.capacity {
         Some(capacity) => {
+            facts.extend(capacity.open_streams.map(|open| ("Open streams", join(rounded_parts(open)))));
             facts.extend(at.map(|at| ("Traffic", traffic(at, capacity))));
+            facts.extend(at.filter(|at| at.streams.is_some()).map(|at| streams(at.streams)));
             facts.extend(at.filter(|at| !at.addresses.is_empty()).map(|at| addresses(&at.addresses)));
             facts.extend(cpu_use(objective.server_cpu, objective.generator_cpu));
             facts

@@ -15,7 +15,7 @@ use crate::format::{approximate, clauses, count, cpu_share, list, milliseconds, 
 use crate::interval::with_unit;
 use crate::latency_table::latency_table;
 use crate::overview::{EXPLAIN, Overview, Sentence, diagnosis_advice};
-use crate::summary::{Summary, addresses, busiest_tier, by_tier, cpu_use, failures, labelled};
+use crate::summary::{Summary, addresses, busiest_tier, by_tier, cpu_use, failures, labelled, streams};
 use crate::trial::Metric;
 use crate::view::ResultView;
 
@@ -123,6 +123,7 @@ fn load_facts(result: &LoadResult) -> Vec<(&'static str, String)> {
         result.classes.iter().filter(|(_, class)| class.requests.scheduled == 0 && result.all.requests.scheduled > 0);
     let figures = [
         ("Rate", format!("{achieved} requests/s achieved{offered}, {megabits} Mb/s")),
+        streams(result.streams),
         ("Requests", request_counts(result.all.requests)),
         ("Still open", nonzero_counts([(result.unfinished, "when it ended, left out of the figures")])),
         ("Not scheduled", list(unscheduled.map(|(name, _)| name))),

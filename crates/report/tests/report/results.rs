@@ -44,6 +44,7 @@ fn search() -> CommandResult {
     let at_capacity = AtCapacity {
         requests_per_second: 1234.0,
         megabits_per_second: 1.0,
+        streams: None,
         load: serde_json::from_value(json!({"users": 1})).unwrap(),
         trials: 5,
         failed_trials: 1,

@@ -2,6 +2,7 @@
 
 mod finished;
 pub mod messages;
+pub mod peer;
 
 use std::fs::File;
 use std::net::TcpListener;

@@ -1,0 +1,62 @@
+//! What is measured of responses that are streams of events, besides the latencies of their classes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::Share;
+
+/// The derived class of the time from when a request was scheduled until its response's head came.
+pub const FIRST_BYTE: &str = "first_byte";
+/// The derived class of the time from when a request was scheduled until its stream's first event came.
+pub const FIRST_EVENT: &str = "first_event";
+/// The derived class of the time between two events of a stream.
+pub const EVENT_GAP: &str = "event_gap";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StreamCounts {
+    /// The events that arrived within the measured interval.
+    pub arrived: u64,
+    /// The sum of the times for which streams were open within the interval.
+    pub open_seconds: f64,
+    /// The events of the ok requests that were scheduled in the interval.
+    pub events: u64,
+    /// The tokens of those requests, by the server's own usage figures.
+    pub output_tokens: u64,
+    /// How many of those requests were a language model's completions that had no usage figures.
+    pub without_usage: u64,
+}
+
+/// The throughput of streams.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct StreamRates {
+    /// Of a language model's completions, only the events with content count.
+    pub events_per_second: f64,
+    /// By the server's own usage figures. Null unless the responses are completions and all have those.
+    pub output_tokens_per_second: Option<f64>,
+    /// The completions that had no usage figures.
+    pub completions_without_usage: u64,
+    /// The mean number of streams that were open. Null at a capacity.
+    pub mean_open: Option<f64>,
+}
+
+impl StreamCounts {
+    pub fn merge(&mut self, other: Self) {
+        self.arrived += other.arrived;
+        self.open_seconds += other.open_seconds;
+        self.events += other.events;
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+        self.without_usage += other.without_usage;
+    }
+
+    /// The throughput at `rate` requests a second, given that these are the counts of `ok` requests.
+    pub fn at_rate(&self, rate: f64, ok: u64) -> StreamRates {
+        let per_second = |count: u64| rate * Share::of(count as f64, ok as f64).0;
+        let has_usage = self.output_tokens > 0 && self.without_usage == 0;
+        StreamRates {
+            events_per_second: per_second(self.events),
+            output_tokens_per_second: has_usage.then(|| per_second(self.output_tokens)),
+            completions_without_usage: self.without_usage,
+            mean_open: None,
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What is timed within a response, and how long an endless one is held open.
+
+use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
+use corewise_model::units::Span;
+use serde::{Deserialize, Serialize};
+
+use crate::interpolation::Interpolated;
+use crate::json_path;
+use crate::step::Step;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StreamOptions {
+    pub timing: Timing,
+    /// The time after its head at which each response is closed, and counts as complete.
+    pub hold: Option<Span>,
+}
+
+/// What is timed besides a response's end. Each includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Timing {
+    #[default]
+    Nothing,
+    FirstByte,
+    /// The events of each response that is a stream.
+    Events,
+    /// A response that is no stream fails.
+    RequiredEvents,
+}
+
+impl Timing {
+    /// The derived classes that take the times.
+    pub fn classes(self) -> &'static [&'static str] {
+        match self {
+            Self::Nothing => &[],
+            Self::FirstByte => &[FIRST_BYTE],
+            Self::Events | Self::RequiredEvents => &[FIRST_BYTE, FIRST_EVENT, EVENT_GAP],
+        }
+    }
+}
+
+impl Step {
+    /// Whether it accepts server-sent events, or its JSON body has `"stream": true`.
+    pub(crate) fn asks_for_stream(&self) -> bool {
+        let accepts = |(name, value): &(String, Interpolated)| accepts_events(name, value.fixed());
+        let mut body = Vec::new();
+        self.body.write_sample(&mut body);
+        self.headers.iter().any(accepts) || json_path::find(&body, [Some("stream")].into_iter()) == ["true"]
+    }
+}
+
+/// Whether a request's header asks for server-sent events.
+pub(crate) fn accepts_events(name: &str, value: Option<&[u8]>) -> bool {
+    name.eq_ignore_ascii_case("accept") && memchr::memmem::find(value.unwrap_or_default(), b"event-stream").is_some()
+}
