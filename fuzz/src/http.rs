@@ -12,6 +12,7 @@ use corewise_http::range::{self, ByteRange};
 use corewise_http::request::{Request, header_buffer};
 use corewise_http::response::ResponseReader;
 use corewise_http::target;
+use corewise_http::websocket::{FrameReader, Part};
 
 use crate::first_line;
 
@@ -137,6 +138,22 @@ pub fn events(input: &[u8]) -> Option<()> {
     };
     let all = [Framing::ServerSent, Framing::JsonLines, Framing::Grpc].map(read);
     all.into_iter().flatten().any(|(is_whole, events)| is_whole && !events.is_empty()).then_some(())
+}
+
+pub fn websocket(input: &[u8]) -> Option<()> {
+    let seen = assert_split_invariant(input, |mut pieces| {
+        let (mut reader, mut content, mut seen) = (FrameReader::default(), Vec::new(), Vec::new());
+        let mut each = |part: Part| match part {
+            Part::Data(bytes, is_last) => {
+                content.extend_from_slice(bytes);
+                seen.extend(is_last.then(|| content.len().to_string()));
+            }
+            control => seen.push(format!("{control:?}")),
+        };
+        pieces.try_for_each(|piece| reader.feed(piece, &mut each)).ok()?;
+        Some((seen, content))
+    })?;
+    (!seen.0.is_empty()).then_some(())
 }
 
 pub fn fastcgi(input: &[u8]) -> Option<()> {

@@ -28,6 +28,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("http2", http::http2),
     ("hpack", http::hpack),
     ("events", http::events),
+    ("websocket", http::websocket),
     ("fastcgi", http::fastcgi),
     ("cgi", http::cgi),
     ("server", server::connection),

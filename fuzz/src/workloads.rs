@@ -60,8 +60,11 @@ pub fn cookies(response: &[u8]) -> Option<()> {
 
 fn read(name: &str, input: &[u8], folder: &Path) -> Option<Workload> {
     let environment = |name: &str| (name == "SECRET").then(|| b"a&b\r\nX: y".to_vec());
-    let loaded =
-        file::parse(name, input, &ParseContext { folder, environment: &environment, default_think: Span::default() });
+    let loaded = file::parse(
+        name,
+        input,
+        &ParseContext { folder, environment: &environment, default_think: Span::default(), sends_messages: false },
+    );
     Some(loaded.ok()?.workload)
 }
 

@@ -12,6 +12,8 @@ use crate::streams::StreamId;
 
 /// How often a request is sent again after an HTTP/2 server has refused it unprocessed.
 const MAX_RETRIES: u8 = 100;
+/// The gRPC status of a call without valid credentials.
+const UNAUTHENTICATED: u16 = 16;
 
 pub enum NextStep {
     /// The request is over. The number is the status of its response, if a whole one came.
@@ -52,6 +54,7 @@ impl Ending<'_> {
                 self.recorder.retried(request);
                 return NextStep::Resend { retries: retries + 1 };
             }
+            AttemptEnd::WebSocketClosed(code) => RequestEnd::Failed(FailureCause::WebsocketClosed, code),
             AttemptEnd::Failed(cause) => RequestEnd::Failed(cause, None),
         };
         NextStep::End(end, None)
@@ -83,6 +86,11 @@ impl Ending<'_> {
     #[inline]
     fn check(&mut self, in_flight: &InFlight, response: Response) -> RequestEnd {
         let Response { status, bytes, grpc_status, is_uploaded } = response;
+        if let (Some(code @ 1..), 200) = (grpc_status, status) {
+            // It asks for the set-ups again just as a 401 does.
+            (code == UNAUTHENTICATED).then(|| self.sink.source.check(&in_flight.request, 401));
+            return RequestEnd::Failed(FailureCause::GrpcStatus, grpc_status);
+        }
         match self.sink.source.check(&in_flight.request, status) {
             Err(FailureCause::Status) => RequestEnd::Failed(FailureCause::Status, Some(status)),
             _ if grpc_status.is_some_and(|code| code != 0) => RequestEnd::Failed(FailureCause::GrpcStatus, grpc_status),

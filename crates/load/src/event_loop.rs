@@ -104,13 +104,18 @@ impl<'a> EventLoop<'a> {
         let (size, addresses, mut read_buffer) =
             (job.initial_pool_size(&trial), &job.target.addresses, vec![0; BUFFER_BYTES]);
         pool.set_routes(job.routes(load));
+        if trial.spec.purpose == TrialPurpose::Setup {
+            pool.forgo_websockets();
+        }
         sink.iter_mut().try_for_each(|sink| close_stale(&mut pool, &mut poller, sink, &mut read_buffer))?;
         if let (Load::Connections(_), Some(PoolSize::Exactly(count))) = (load, size) {
             pool.shrink_to(count);
         }
         let kept = pool.connections();
         if let Some(size) = size.filter(|_| pool.has_handshakes()) {
-            fastest_handshake = preconnect::open(&mut pool, &mut poller, size, &stop.abandon)?.or(fastest_handshake);
+            let upgrades = sources.upgrade_requests(share, seed);
+            fastest_handshake =
+                preconnect::open(&mut pool, &mut poller, size, upgrades, &stop.abandon)?.or(fastest_handshake);
         }
         let mut recorder = Recorder::new(&trial.spec, &job.workload, addresses);
         recorder.preconnected(pool.connections().saturating_sub(kept));
@@ -510,6 +515,7 @@ impl<'a> EventLoop<'a> {
         pool.tokens().for_each(|token| pool.learn_stream_limit(token));
         measurement.stream_limit = job.options.streams.and(pool.stream_limit()).map(|streams| streams as u32);
         measurement.streams = sink.streams.as_ref().filter(|it| it.reads_content()).map(|streams| streams.counts);
+        measurement.unmatched_messages = Some(sink.unmatched_messages).filter(|&count| count > 0);
         measurement.halt = sink.source.halt().cloned();
         measurement.fidelity = sink.source.finish()?;
         let fastest_handshake = self.admission.growth.fastest_handshake();

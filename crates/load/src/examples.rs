@@ -69,13 +69,13 @@ impl<S: Source> SeenExchange<'_, S> {
         TranscriptEntry {
             request: text(line).trim_end_matches(" HTTP/1.1").to_owned(),
             request_headers: headers.map(text).collect(),
-            request_body: excerpt(body),
+            request_body: excerpt(inspection.request_body.as_deref().unwrap_or(body)),
             status: self.status,
             response_headers: response
                 .headers()
                 .map(|(name, value)| format!("{}: {}", text(name), text(value)))
                 .collect(),
-            response_body: excerpt(response.body()),
+            response_body: excerpt(response.body()).or_else(|| excerpt(self.error_body?.body())),
             checks: inspection.checks,
             captures: inspection.captures,
             ..TranscriptEntry::default()
@@ -84,7 +84,11 @@ impl<S: Source> SeenExchange<'_, S> {
 
     #[cold]
     pub fn example(&self) -> FailureExample {
-        let (entry, sent) = (self.entry(), &self.source.encoded(self.request).bytes);
+        let (entry, encoded) = (self.entry(), self.source.encoded(self.request));
+        let mut sent = encoded.bytes.clone();
+        if let (Some(_), Some(json)) = (encoded.grpc, &entry.request_body) {
+            sent.splice(sent.len() - split_request(&encoded.bytes).2.len().., json.bytes());
+        }
         let location = entry.response_headers.iter().find_map(|header| {
             header.split_once(": ").filter(|(name, _)| name.eq_ignore_ascii_case("location")).map(|(_, to)| to)
         });

@@ -12,6 +12,7 @@ use corewise_model::timeline::Tick;
 use corewise_model::trial::TrialSpec;
 use corewise_model::units::{Count, Rate};
 use corewise_workload::Workload;
+use corewise_workload::protocol::{Protocol, Replies};
 use corewise_workload::request::Origin;
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::sequences::Sequences;
@@ -120,8 +121,16 @@ impl GeneratorJob {
         sequences: &Sequences,
         spec: &TrialSpec,
     ) -> Result<SourceFactory<'_>, BadInput> {
-        let origin = Origin { authority: &self.target.authority, is_tls: self.target.tls.is_some() };
-        self.workload.source_factory(origin, sequences, self.setups.clone(), spec)
+        self.workload.source_factory(self.origin(), sequences, self.setups.clone(), spec)
+    }
+
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        Origin { authority: &self.target.authority, is_tls: self.target.tls.is_some() }
+    }
+
+    /// Present if the connections are WebSockets.
+    fn replies(&self) -> Option<&Replies> {
+        if let Protocol::WebSocket(replies) = &self.workload.protocol { Some(replies) } else { None }
     }
 
     /// Whether each request belongs to a visitor or a recorded client, who has connections of their own.
@@ -129,9 +138,11 @@ impl GeneratorJob {
         self.workload.scale().unit != LoadUnit::RequestsPerSecond
     }
 
-    /// Whether any request may take any kept-alive connection.
+    /// Whether any request may take any kept-alive connection. Only HTTP/2 can end a held stream and keep its connection.
     pub(crate) fn shares_connections(&self) -> bool {
-        !self.has_clients() && !self.workload.template.new_connection
+        let closes =
+            self.workload.template.new_connection || (self.workload.streams.hold.is_some() && !self.options.http2);
+        !self.has_clients() && !closes
     }
 
     /// Whether a request of an open load may wait for a busy connection instead of opening one. Without a handshake to save,
@@ -151,11 +162,13 @@ impl GeneratorJob {
     pub(crate) fn connector(&self, max_connections: usize) -> Connector {
         // Independent clients each have a connection, as in h2load; a browser puts all its requests on one.
         let default_streams = if self.has_clients() { 100 } else { 1 };
+        let multiplexes = self.options.http2 || self.replies().is_some();
         Connector {
             routes: Vec::new(),
             unix_socket: self.options.unix_socket.clone(),
             tls: self.target.tls.as_ref().map(|tls| tls.for_one_loop(&self.options)),
-            streams: self.options.http2.then(|| self.options.streams.map_or(default_streams, number)),
+            streams: multiplexes.then(|| self.options.streams.map_or(default_streams, number)),
+            replies: self.replies().cloned(),
             max_connections,
         }
     }
@@ -181,6 +194,10 @@ impl GeneratorJob {
         let share = trial.assignment.share;
         match trial.spec.load {
             _ if !self.shares_connections() => None,
+            // A WebSocket costs the server something even while it is idle, so all that the user names are held open.
+            Load::Rate(_) if let (Some(_), Some(count)) = (self.replies(), self.connection_cap(share)) => {
+                Some(PoolSize::Exactly(count))
+            }
             Load::Rate(Rate(rate)) => Some(PoolSize::ForRate {
                 rate: rate * share.width as f64 / share.of as f64,
                 latency: trial.min_latency,

@@ -26,6 +26,7 @@ mod pool;
 mod pool_growth;
 mod preconnect;
 mod recorder;
+mod reflection;
 mod setup;
 mod source_addresses;
 mod streams;

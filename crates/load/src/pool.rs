@@ -1,11 +1,13 @@
 //! The connection pool of one event loop: which connections can take a request, and whether another can be opened.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use corewise_model::failure::FailureCause;
 use corewise_model::measurement::{SendBlocker, TlsStats};
+use corewise_workload::protocol::Replies;
 use mio::Token;
 use rustix::io::Errno;
 
@@ -49,10 +51,27 @@ pub struct Connector {
     pub routes: Vec<(SocketAddr, Vec<IpAddr>)>,
     pub unix_socket: Option<PathBuf>,
     pub tls: Option<Tls>,
-    /// The most concurrent streams on a connection, or `None` for HTTP/1.1.
+    /// The most requests at once on a connection, or `None` for HTTP/1.1.
     pub streams: Option<usize>,
+    /// Present if the connections are WebSockets.
+    pub replies: Option<Replies>,
     /// The most connections that there are descriptors for.
     pub max_connections: usize,
+}
+
+impl Connector {
+    /// Begins to connect to the target's address with this index.
+    pub fn connect(&mut self, address: usize) -> io::Result<Transport> {
+        let tls = self.tls.as_ref().map(Tls::session).transpose()?;
+        let (target, sources) = &mut self.routes[address];
+        let socket = match &self.unix_socket {
+            Some(path) => Socket::connect_unix(path)?,
+            None => Socket::connect(sources.first().copied(), *target)?,
+        };
+        let turn = sources.len().min(1);
+        sources.rotate_left(turn);
+        Ok(Transport { socket, tls })
+    }
 }
 
 struct PoolEntry {
@@ -71,8 +90,8 @@ pub struct Pool {
     slots: Vec<Option<PoolEntry>>,
     vacant: Vec<Token>,
     /// For each client and address, the connections that can take a request. Each list is a stack, so that a pool which
-    /// grew in a burst goes back to using a few warm connections.
-    available: Vec<Vec<Token>>,
+    /// grew in a burst goes back to using a few warm connections. WebSockets take turns instead, as their clients would.
+    available: Vec<VecDeque<Token>>,
     stream_limit: Option<usize>,
     tls: TlsStats,
 }
@@ -84,6 +103,13 @@ impl Pool {
 
     pub fn set_routes(&mut self, routes: Vec<(SocketAddr, Vec<IpAddr>)>) {
         self.connector.routes = routes;
+    }
+
+    /// Opens plain HTTP/1.1 connections in place of WebSockets.
+    pub fn forgo_websockets(&mut self) {
+        if self.connector.replies.take().is_some() {
+            self.connector.streams = None;
+        }
     }
 
     #[inline]
@@ -105,7 +131,7 @@ impl Pool {
     pub fn find_available(&self, in_flight: &InFlight) -> Option<Token> {
         let may_reuse = in_flight.retries == 0 || self.connector.streams.is_some();
         let list = self.available.get(self.list_index(in_flight.request.client, in_flight.address))?;
-        list.last().copied().filter(|_| may_reuse)
+        list.back().copied().filter(|_| may_reuse)
     }
 
     #[inline]
@@ -150,22 +176,17 @@ impl Pool {
         if self.connections() >= self.connector.max_connections {
             return Err(OpenError::Exhausted(SendBlocker::Descriptors));
         }
-        let session = self.connector.tls.as_ref().map(Tls::session).transpose()?;
-        let (target, sources) = &mut self.connector.routes[address];
-        let socket = match &self.connector.unix_socket {
-            Some(path) => Socket::connect_unix(path)?,
-            None => Socket::connect(sources.first().copied(), *target)?,
-        };
-        let transport = Transport { socket, tls: session };
-        let turn = sources.len().min(1);
-        sources.rotate_left(turn);
+        let transport = self.connector.connect(address)?;
         let token = self.vacant.pop().unwrap_or_else(|| {
             self.slots.push(None);
             Token(self.slots.len() - 1)
         });
-        let (connection, list) = (Connection::new(transport, self.connector.streams), self.list_index(client, address));
+        let (connection, list) = (
+            Connection::new(transport, self.connector.streams, self.connector.replies.as_ref()),
+            self.list_index(client, address),
+        );
         self.slots[token.0] = Some(PoolEntry { connection, list, is_available: false, is_counted: false });
-        self.available.resize_with(self.available.len().max(list + 1), Vec::new);
+        self.available.resize_with(self.available.len().max(list + 1), VecDeque::new);
         Ok(token)
     }
 
@@ -176,7 +197,9 @@ impl Pool {
         let Some(Some(slot)) = self.slots.get_mut(token.0) else { return false };
         let (list, has_room) = (&mut self.available[slot.list], slot.connection.has_room());
         match (std::mem::replace(&mut slot.is_available, has_room), has_room) {
-            (false, true) => list.push(token),
+            (false, true) if self.connector.replies.is_some() => list.push_front(token),
+            (false, true) => list.push_back(token),
+            (true, true) if self.connector.replies.is_some() && list.back() == Some(&token) => list.rotate_right(1),
             (true, false) => _ = list.iter().rposition(|&other| other == token).map(|index| list.remove(index)),
             _ => {}
         }
@@ -190,7 +213,7 @@ impl Pool {
     pub fn close_client(&mut self, client: usize) {
         let addresses = self.addresses();
         for list in client * addresses..(client + 1) * addresses {
-            while let Some(&token) = self.available.get(list).and_then(|list| list.last()) {
+            while let Some(&token) = self.available.get(list).and_then(VecDeque::back) {
                 self.close(token);
             }
         }
@@ -199,7 +222,7 @@ impl Pool {
     /// Closes shared connections until `count` are left, evenly over the addresses. None may have a request in flight.
     pub fn shrink_to(&mut self, count: usize) {
         while self.connections() > count
-            && let Some(&token) = self.available.iter().max_by_key(|list| list.len()).and_then(|list| list.last())
+            && let Some(&token) = self.available.iter().max_by_key(|list| list.len()).and_then(VecDeque::back)
         {
             self.close(token);
         }

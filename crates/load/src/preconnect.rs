@@ -55,6 +55,7 @@ pub fn open(
     pool: &mut Pool,
     poller: &mut Poller,
     size: PoolSize,
+    mut upgrade_requests: impl Iterator<Item = Vec<u8>>,
     abandon: &AtomicBool,
 ) -> io::Result<Option<Duration>> {
     let kept = pool.connections();
@@ -72,6 +73,7 @@ pub fn open(
             let Ok(token) = pool.open(0, (kept + opened) % pool.addresses()) else { break };
             in_progress.push((token, poller.now()));
             opened += 1;
+            pool.get(token).into_iter().for_each(|connection| connection.upgrade(&mut upgrade_requests));
             // The socket's first event starts the handshake.
             pool.get(token)
                 .map(|connection| poller.register(&mut connection.transport.socket, token, true))

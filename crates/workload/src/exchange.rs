@@ -12,7 +12,7 @@ use crate::cookies::{self, RequestUrl};
 use crate::interpolation::{Encoding, Interpolated};
 use crate::prepared_step::PreparedStep;
 use crate::redirect::{self, MAX_REDIRECTS, is_redirect};
-use crate::request::{EncodedRequest, end_with_body};
+use crate::request::{EncodedRequest, end_with_body, split_request};
 use crate::response::KeptResponse;
 use crate::session::Session;
 use crate::setup::store::SetupStore;
@@ -71,7 +71,7 @@ impl Exchanges {
         self.free.last().copied().unwrap_or(self.all.len())
     }
 
-    /// Builds a request, and returns its id. None if its values are used up.
+    /// Builds a request, and returns its id. None if its values are used up, or do not fit its gRPC message.
     pub fn begin(&mut self, index: usize, session: &mut Session, random: &mut Pcg64Mcg) -> Option<usize> {
         let (id, step) = (self.next_id(), &self.steps[index]);
         self.values.draw(&mut session.bindings, &step.variables, random).map_err(|halt| self.halt = Some(halt)).ok()?;
@@ -84,7 +84,12 @@ impl Exchanges {
         let value = |value_ref, encoding, out: &mut Vec<u8>| {
             self.values.write(&session.bindings, &shared.bindings, value_ref, encoding, out);
         };
-        step.write(&mut bytes, &mut exchange.given_cookies, [&shared.jar, &session.jar], &mut self.scratch, value);
+        let jars = [&shared.jar, &session.jar];
+        let written = step.write(&mut bytes, &mut exchange.given_cookies, jars, &mut self.scratch, value);
+        if let (Err(_), Some(method)) = (written, &step.grpc) {
+            self.halt = Some(Halt::BadMessage { request: step.describe(), message_type: method.request_type() });
+            return None;
+        }
         exchange.expected.resize_with(step.checks.len().max(exchange.expected.len()), Expected::default);
         for (check, spellings) in step.checks.iter().zip(&mut exchange.expected) {
             for (expected, encoding) in spellings.iter_mut().zip([Encoding::Plain, Encoding::JsonValue]) {
@@ -160,7 +165,13 @@ impl Exchanges {
         }
         step.check_status(status)?;
         exchange.progress = Checking::BadCoding;
-        (exchange.response.decompress() || !step.needs_content).then_some(()).ok_or(FailureCause::Content)?;
+        let is_decoded = match step.grpc.as_ref().filter(|_| exchange.encoded.reads_content) {
+            Some(method) => {
+                method.response_json(exchange.response.body()).map(|json| exchange.response.set_body(json)).is_some()
+            }
+            None => exchange.response.decompress(),
+        };
+        (is_decoded || !step.needs_content).then_some(()).ok_or(FailureCause::Content)?;
         exchange.progress = Checking::Content;
         exchange.outcomes(step).all(|passed| passed).then_some(()).ok_or(FailureCause::Content)?;
         exchange.progress = Checking::Captures;
@@ -194,6 +205,7 @@ impl Exchanges {
                 )]
             }
             Checking::NotBegun | Checking::BadStatus => Vec::new(),
+            Checking::BadCoding if step.grpc.is_some() => vec![outcome("the message is of the method's type", false)],
             Checking::BadCoding => vec![outcome("the body can be decompressed", false)],
             Checking::Content | Checking::Captures => {
                 let names = step.checks.iter().map(ToString::to_string).chain(["the generated content".to_owned()]);
@@ -206,7 +218,8 @@ impl Exchanges {
             CapturedValue { name: capture.name.clone(), value }
         });
         let response = exchange.encoded.reads_content.then(|| exchange.response.clone());
-        Inspection { response, checks, captures: captures.collect() }
+        let request_body = step.grpc.as_ref().and_then(|it| it.request_json(split_request(&exchange.encoded.bytes).2));
+        Inspection { request_body, response, checks, captures: captures.collect() }
     }
 
     pub fn end(&mut self, id: usize) {

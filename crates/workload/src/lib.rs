@@ -14,6 +14,8 @@ mod narrowing;
 mod page;
 mod pick;
 mod prepared_step;
+pub mod protocol;
+mod protocol_choice;
 pub mod recording;
 mod redirect;
 pub mod request;
@@ -42,6 +44,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::browsing::Browsing;
 pub use crate::independent::Requests;
+use crate::protocol::Protocol;
 use crate::recording::Playlist;
 use crate::request::SharedRequestOptions;
 use crate::schedule::Arrivals;
@@ -71,6 +74,8 @@ pub struct Workload {
     pub timeout: Span,
     pub arrivals: Arrivals,
     pub streams: StreamOptions,
+    /// See [`Self::set_protocol`].
+    pub protocol: Protocol,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,8 +112,21 @@ impl Visits {
 
 impl Workload {
     pub fn new(traffic: Traffic, timeout: Span) -> Self {
-        let (variables, setup, setup_again, site, template, expect_status, arrivals, streams) = Default::default();
-        Self { traffic, variables, setup, setup_again, site, template, expect_status, timeout, arrivals, streams }
+        let (variables, setup, setup_again, site, template, expect_status, arrivals, streams, protocol) =
+            Default::default();
+        Self {
+            traffic,
+            variables,
+            setup,
+            setup_again,
+            site,
+            template,
+            expect_status,
+            timeout,
+            arrivals,
+            streams,
+            protocol,
+        }
     }
 
     pub fn playlist(&self) -> Option<&Playlist> {

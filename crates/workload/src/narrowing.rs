@@ -98,7 +98,12 @@ mod tests {
         let text = "[[visit]]\npage = [{ class = 'list', path = '/', embedded = ['/a.css'] }, \
                     { class = 'form', path = '/f', capture.t = { header = 'T' } }, \
                     { class = 'buy', path = '/b', body = 'x' }, { class = 'receipt', path = '/r/{{t}}' }]";
-        let context = ParseContext { folder: "".as_ref(), environment: &|_| None, default_think: Span::default() };
+        let context = ParseContext {
+            folder: "".as_ref(),
+            environment: &|_| None,
+            default_think: Span::default(),
+            sends_messages: false,
+        };
         let workload = parse("w.toml", text.as_bytes(), &context).unwrap().workload;
         let sent = |class| {
             let Some(Traffic::Visits(Visits { browsing: Browsing::Scripts { steps, scripts, .. }, .. })) =

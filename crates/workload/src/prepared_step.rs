@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use corewise_grpc::Method;
 use corewise_model::failure::FailureCause;
 use corewise_model::text::BadInput;
 use regex::bytes::Regex;
@@ -10,9 +11,10 @@ use crate::capture::{Capture, Extractor};
 use crate::check::Check;
 use crate::cookies::{self, CookieJar};
 use crate::interpolation::{Encoding, Interpolated, ValueRef};
+use crate::protocol::{Protocol, method_path};
 use crate::redirect::is_redirect;
 use crate::request::{
-    EncodedRequest, HIDDEN_VALUE, Origin, SharedRequestOptions, end_with_body, is_idempotent, is_success,
+    EncodedRequest, GrpcCall, HIDDEN_VALUE, Origin, SharedRequestOptions, end_with_body, is_idempotent, is_success,
     method_and_path, takes_body,
 };
 use crate::site::content::Content;
@@ -35,6 +37,8 @@ pub struct PreparedStep {
     pub content: Option<Content>,
     pub captures: Vec<Capture<Regex>>,
     pub is_tls: bool,
+    /// Turns the bodies of a gRPC call from and to JSON.
+    pub grpc: Option<Method>,
     /// The request line and the headers, except Cookie and Content-Length.
     head: Interpolated,
     cookie: Interpolated,
@@ -54,6 +58,7 @@ pub struct TrialContext<'a> {
     pub template: &'a SharedRequestOptions,
     pub expect_status: &'a [u16],
     pub origin: Origin<'a>,
+    pub protocol: &'a Protocol,
     pub is_probe: bool,
     /// Whether every response is read.
     pub has_transcript: bool,
@@ -112,6 +117,12 @@ impl PreparedStep {
         let variable =
             |(value_ref, _)| if let ValueRef::Drawn { variable, .. } = value_ref { Some(variable) } else { None };
         let variables: BTreeSet<_> = step.texts().flat_map(Interpolated::value_refs).filter_map(variable).collect();
+        let grpc = match context.protocol {
+            Protocol::Grpc(Some(schema)) => Some(schema.method(method_path(step)?)?),
+            _ => None,
+        };
+        let call =
+            |method: &Method| if method.is_server_streaming() { GrpcCall::ServerStreaming } else { GrpcCall::Unary };
         let mut prepared = Self {
             class: context.classes.get(&step.class).copied().unwrap_or_default(),
             per_mb_class: step.per_mb_class().map(|name| context.classes[&name]),
@@ -121,7 +132,9 @@ impl PreparedStep {
                 is_idempotent: is_idempotent(method.as_bytes()),
                 closes,
                 reads_content,
+                grpc: grpc.as_ref().map(call),
             },
+            grpc,
             is_static: is_fixed && !reads_headers && !context.has_shared_setup,
             variables: variables.into_iter().collect(),
             needs_content,
@@ -137,7 +150,8 @@ impl PreparedStep {
             statuses: if step.statuses.is_empty() { context.expect_status } else { &step.statuses }.to_vec(),
             accepts_success: step.statuses.is_empty(),
             setup_statuses: context.setup_statuses.to_vec(),
-            has_content_length: !step.body.is_empty() || takes_body(method.as_bytes()),
+            has_content_length: matches!(context.protocol, Protocol::Http)
+                && (!step.body.is_empty() || takes_body(method.as_bytes())),
         };
         if prepared.is_static {
             let mut bytes = Vec::new();
@@ -147,7 +161,7 @@ impl PreparedStep {
                 [&CookieJar::default(); 2],
                 &mut Default::default(),
                 |_, _, _| {},
-            );
+            )?;
             prepared.encoded.bytes = bytes;
         }
         Ok(prepared)
@@ -177,7 +191,7 @@ impl PreparedStep {
     }
 
     /// Replaces `out` with the request, and `given_cookies` with the workload's own. Once the buffers have grown to their
-    /// sizes, nothing is allocated.
+    /// sizes, nothing is allocated, except for a gRPC message. Only that can be refused.
     pub fn write(
         &self,
         out: &mut Vec<u8>,
@@ -185,7 +199,7 @@ impl PreparedStep {
         jars: [&CookieJar; 2],
         scratch: &mut [Vec<u8>; 2],
         value: impl Fn(ValueRef, Encoding, &mut Vec<u8>),
-    ) {
+    ) -> Result<(), BadInput> {
         out.clear();
         self.head.write(out, &value);
         given_cookies.clear();
@@ -194,6 +208,7 @@ impl PreparedStep {
         let [body, _] = scratch;
         body.clear();
         self.body.write(body, &value);
-        end_with_body(out, body, self.has_content_length);
+        end_with_body(out, if self.grpc.is_some() { &[] } else { body }, self.has_content_length);
+        self.grpc.as_ref().map_or(Ok(()), |method| method.write_request(body, out))
     }
 }

@@ -29,6 +29,14 @@ pub struct EncodedRequest {
     pub closes: bool,
     /// Whether the source wants to see the response body, which is otherwise discarded unread.
     pub reads_content: bool,
+    /// Present if it is a gRPC call.
+    pub grpc: Option<GrpcCall>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GrpcCall {
+    Unary,
+    ServerStreaming,
 }
 
 #[inline]

@@ -37,6 +37,10 @@ impl KeptResponse {
         &self.body
     }
 
+    pub fn set_body(&mut self, body: Vec<u8>) {
+        self.body = body;
+    }
+
     pub fn headers(&self) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> {
         let split = |line| memchr::memchr(b':', line).map(|at| (&line[..at], &line[at + 1..]));
         self.head.split(|&byte| byte == 0).filter_map::<(&[u8], &[u8]), _>(split)

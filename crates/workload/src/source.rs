@@ -113,6 +113,8 @@ pub struct FinishedPage {
 /// What a source knows of a response that has been checked.
 #[derive(Default)]
 pub struct Inspection {
+    /// The JSON of a gRPC request's message.
+    pub request_body: Option<Vec<u8>>,
     /// None unless the source has read it.
     pub response: Option<KeptResponse>,
     pub checks: Vec<CheckOutcome>,

@@ -18,11 +18,13 @@ use crate::exchange::Exchanges;
 use crate::mix::RequestMix;
 use crate::pick::{ENTRIES, Pick, Picker};
 use crate::prepared_step::{PreparedStep, TrialContext};
+use crate::protocol::Protocol;
 use crate::recording::Playlist;
 use crate::recording::replayer::{ReplayParams, Replayer};
 use crate::request::{EncodedRequest, Origin};
 use crate::schedule::{LoadShare, Schedule};
 use crate::sequences::Sequences;
+use crate::session::Session;
 use crate::setup::shared::SharedSetupRun;
 use crate::setup::store::SetupStore;
 use crate::source::{Completion, EndEffects, Inspection, Preparation, ScheduledRequest, Source};
@@ -68,6 +70,11 @@ impl Workload {
             template: &self.template,
             expect_status: &self.expect_status,
             origin,
+            protocol: if is_setup && matches!(self.protocol, Protocol::WebSocket(_)) {
+                &Protocol::Http
+            } else {
+                &self.protocol
+            },
             is_probe,
             has_transcript: spec.has_transcript,
             has_shared_setup: !self.setup.is_empty(),
@@ -132,8 +139,24 @@ impl SourceFactory<'_> {
         VisitLoad { visits, load, profile, arrivals, share, probe_count, page_class }
     }
 
+    fn exchanges(&self) -> Exchanges {
+        Exchanges::new(self.steps.clone(), self.values.for_another_loop(), self.setups.clone())
+    }
+
+    /// The first step's request, each time with new values. Each opens a WebSocket before the load begins.
+    pub fn upgrade_requests(&self, share: LoadShare, seed: u64) -> impl Iterator<Item = Vec<u8>> + use<> {
+        let (mut exchanges, mut random) = (self.exchanges(), share.random(!seed));
+        std::iter::from_fn(move || {
+            exchanges.steps.first()?;
+            let id = exchanges.begin(0, &mut Session::default(), &mut random)?;
+            let request = exchanges.encoded(id).bytes.clone();
+            exchanges.end(id);
+            Some(request)
+        })
+    }
+
     pub fn source(&self, load: Load, share: LoadShare, seed: u64) -> Result<AnySource, BadInput> {
-        let exchanges = Exchanges::new(self.steps.clone(), self.values.for_another_loop(), self.setups.clone());
+        let exchanges = self.exchanges();
         let mut random = share.random(seed);
         Ok(AnySource(match &self.traffic {
             PreparedTraffic::SharedSetup => {

@@ -17,7 +17,7 @@ use crate::study::{Study, TargetKeys, redirected};
 
 const MAX_CERTIFICATE_BYTES: u64 = 4 << 20;
 
-pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<GeneratorOptions, BadInput> {
+pub fn options(study @ Study { target, traffic, run, .. }: &Study) -> Result<GeneratorOptions, BadInput> {
     let trust = match &target.cacert {
         None if target.insecure => Trust::Anyone,
         None => Trust::System,
@@ -30,7 +30,7 @@ pub fn options(Study { target, traffic, run, .. }: &Study) -> Result<GeneratorOp
         connection_cap: run.connections,
         dispatch: target.dispatch,
         max_rate: run.max_rate,
-        http2: traffic.http2,
+        http2: study.uses_http2(),
         streams: traffic.streams,
         trust,
         resumption: !traffic.no_resumption,

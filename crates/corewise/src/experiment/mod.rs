@@ -6,6 +6,7 @@ pub mod digests;
 pub mod hosts;
 mod imported;
 pub mod placement;
+mod protocol;
 pub mod recording;
 mod setup;
 mod sources;
@@ -32,9 +33,9 @@ use self::workload::{LoadedWorkload, WorkloadInputs};
 use crate::run_command::RunCommand;
 use crate::secrets::redact::Redactor;
 use crate::secrets::scrub::Secrets;
-use crate::study::Study;
 use crate::study::target::{BUILTIN_STACK, Target};
 use crate::study::workload_keys::is_workload_key;
+use crate::study::{ProtocolName, Study, other_scheme};
 
 /// Lets a command add defaults to its study, which may depend on the hosts. They are contacted as late as possible, so
 /// that a mistake in the study does not first wait in a job queue.
@@ -100,12 +101,20 @@ impl ExperimentBuilder {
 
         let mut redactor = Redactor::default();
         let target = match &target {
-            Target::Url(url) => redactor.url(url.as_str()),
+            Target::Url(url) => {
+                let scheme = study.target.url.as_deref().and_then(other_scheme).map_or(url.scheme(), |(name, _)| name);
+                redactor.url(&format!("{scheme}{}", &url[url::Position::AfterScheme..]))
+            }
             Target::Stack(stack) if stack.name() == BUILTIN_STACK => "the built-in server".to_owned(),
             Target::Command(stack) | Target::Stack(stack) => stack.name().to_owned(),
         };
         let name = name.map(|name| name + ": ").unwrap_or_default();
-        let protocol = if study.traffic.http2 { ", over HTTP/2" } else { "" };
+        let protocol = match study.protocol() {
+            ProtocolName::Http if study.traffic.http2 => ", over HTTP/2",
+            ProtocolName::Http => "",
+            ProtocolName::Grpc => ", over gRPC",
+            ProtocolName::WebSocket => ", over WebSocket",
+        };
         let metadata = RunMetadata {
             title: study.run.title.clone().filter(|title| !title.trim().is_empty()),
             directory: std::env::current_dir().ok().filter(|path| path.to_str().is_some()),

@@ -64,7 +64,7 @@ fn server_parts(
     mut plans: Vec<Option<PlacementPlan>>,
     listen: Option<IpAddr>,
 ) -> Result<Vec<Option<ServerHost>>, CommandError> {
-    let Study { target, traffic, deployment, run, .. } = study;
+    let Study { target, deployment, run, .. } = study;
     for key in deployment.settings_under(HOST_PREFIX).keys() {
         let tier = key[HOST_PREFIX.len()..].strip_suffix("_frequency");
         if let Some(tier) = tier.filter(|tier| !stack.tiers().contains(tier)) {
@@ -72,7 +72,7 @@ fn server_parts(
         }
     }
     let mut settings = deployment.stack_settings();
-    if traffic.http2 && stack.settings().any(|(name, _)| name == "http2") {
+    if study.uses_http2() && stack.settings().any(|(name, _)| name == "http2") {
         settings.entry("http2".to_owned()).or_insert("true".to_owned());
     }
     if hosts.servers.len() > 1 && (run.export.is_some() || target.pid.is_some() || target.cgroup.is_some()) {

@@ -4,6 +4,7 @@ use corewise_model::refuse;
 use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
+use corewise_workload::protocol::Protocol;
 use corewise_workload::streams::{StreamOptions, Timing};
 use corewise_workload::{Traffic, Workload};
 
@@ -21,13 +22,12 @@ pub fn options(Study { traffic, run, .. }: &Study, workload: &Workload) -> Resul
         !is_taken(name) && clauses.any(|clause| clause.class.as_deref() == Some(name))
     };
     let is_one_request = matches!(&workload.traffic, Traffic::Requests(requests) if requests.steps.len() == 1);
+    let asks_for_streams = workload.protocol == Protocol::Http && workload.asks_for_streams();
     let timing = match in_slo(FIRST_EVENT) || in_slo(EVENT_GAP) {
         true if is_one_request => Timing::RequiredEvents,
         true => Timing::Events,
         false if traffic.time_events || traffic.hold.is_some() => Timing::Events,
-        false if workload.asks_for_streams() && !Timing::Events.classes().iter().copied().any(is_taken) => {
-            Timing::Events
-        }
+        false if asks_for_streams && !Timing::Events.classes().iter().copied().any(is_taken) => Timing::Events,
         false if in_slo(FIRST_BYTE) => Timing::FirstByte,
         false => Timing::Nothing,
     };
@@ -35,6 +35,9 @@ pub fn options(Study { traffic, run, .. }: &Study, workload: &Workload) -> Resul
         refuse!("'{name}' is the class of a time within responses; name the workload's class otherwise")
     } else if traffic.hold.is_some() && !matches!(workload.traffic, Traffic::Requests(_)) {
         refuse!("--hold goes with independent requests, not with visits or a recording")
+    } else if matches!(workload.protocol, Protocol::WebSocket(_)) && timing != Timing::Nothing && traffic.hold.is_none()
+    {
+        refuse!("a WebSocket message has one reply; to time the messages that a server pushes as events, give --hold")
     } else if traffic.hold.is_some_and(|hold| hold < MIN_HOLD) {
         refuse!("--hold must be at least {MIN_HOLD}")
     } else {

@@ -20,12 +20,12 @@ use url::{Position, Url};
 
 use super::digests::ContentHash;
 use super::recording::{self, Recordings};
-use super::{imported, streams, workload_copy};
+use super::{imported, protocol, streams, workload_copy};
 use crate::secrets::redact::Redactor;
 use crate::secrets::variables::{self, expand};
 use crate::study::target::Target;
 use crate::study::workload_keys::WorkloadKeys;
-use crate::study::{BUILTIN_WORKLOADS, Study, TrafficKeys};
+use crate::study::{BUILTIN_WORKLOADS, ProtocolName, Study, TrafficKeys};
 
 const DEFAULT_TIMEOUT: Span = Span::from_millis(5000);
 /// Enough for a language model to write some hundred tokens.
@@ -78,7 +78,7 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
             loaded.workload.site = site;
             loaded
         }
-        (_, Some((text, stack))) => from_file(&format!("{stack}/workload.toml"), text.as_bytes(), &mut keys)?,
+        (_, Some((text, stack))) => from_file(&format!("{stack}/workload.toml"), text.as_bytes(), study, &mut keys)?,
         ("default" | "tcp", _) => {
             LoadedWorkload::new(None, Traffic::Requests(plain_requests(traffic, target, name == "tcp")))
         }
@@ -87,7 +87,7 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
             let bytes = file::read(name.as_ref())?;
             let converted = imported::as_toml(name, &bytes, &traffic.methods)?;
             takes_methods = converted.is_some();
-            from_file(name, converted.as_ref().map_or(&bytes, String::as_bytes), &mut keys)?
+            from_file(name, converted.as_ref().map_or(&bytes, String::as_bytes), study, &mut keys)?
         }
         _ => return Err(unknown("workload", name, BUILTIN_WORKLOADS).into()),
     };
@@ -110,6 +110,7 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
     }
     keys.refuse_unused()?;
     workload.template = SharedRequestOptions { headers, new_connection: traffic.new_connection || name == "tcp" };
+    workload.set_protocol(protocol::load(study)?)?;
     workload.streams = streams::options(study, workload)?;
     refuse_unknown_classes(&study.run.slo, workload)?;
     workload.expect_status = traffic.expect_status.clone();
@@ -252,7 +253,7 @@ fn generated(kind: SiteKind, target: &Target, keys: &mut WorkloadKeys) -> Result
     Ok(loaded)
 }
 
-fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<LoadedWorkload, BadInput> {
+fn from_file(path: &str, bytes: &[u8], study: &Study, keys: &mut WorkloadKeys) -> Result<LoadedWorkload, BadInput> {
     let filled_in = RefCell::new(BTreeMap::new());
     let environment = |name: &str| {
         std::env::var_os(name)
@@ -263,6 +264,7 @@ fn from_file(path: &str, bytes: &[u8], keys: &mut WorkloadKeys) -> Result<Loaded
         folder: std::path::Path::new(path).parent().unwrap_or(".".as_ref()),
         environment: &environment,
         default_think: keys.default_think()?,
+        sends_messages: study.protocol() != ProtocolName::Http,
     };
     let loaded = file::parse(path, bytes, &context).map_err(|cause| cause.within(path))?;
     if let Traffic::Requests(_) = loaded.workload.traffic {

@@ -1,14 +1,45 @@
 //! Parses a target URL, and the addresses of `--connect-to`.
 
-use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
+use corewise_model::{choice, refuse};
 use corewise_stack::Stack;
 use url::Url;
 
+choice! {
+    pub enum ProtocolName("protocol") {
+        Http = "http",
+        Grpc = "grpc",
+        WebSocket = "websocket",
+    }
+}
+
+/// Each scheme, with its protocol and the scheme of the HTTP that carries it.
+const SCHEMES: [(&str, ProtocolName, &str); 6] = [
+    ("http", ProtocolName::Http, "http"),
+    ("https", ProtocolName::Http, "https"),
+    ("grpc", ProtocolName::Grpc, "http"),
+    ("grpcs", ProtocolName::Grpc, "https"),
+    ("ws", ProtocolName::WebSocket, "http"),
+    ("wss", ProtocolName::WebSocket, "https"),
+];
+
+/// The entry of a URL's scheme, and what follows the scheme.
+fn split_scheme(text: &str) -> Option<((&'static str, ProtocolName, &'static str), &str)> {
+    let (scheme, rest) = text.trim().split_once("://")?;
+    Some((SCHEMES.into_iter().find(|(name, ..)| name.eq_ignore_ascii_case(scheme))?, rest))
+}
+
+/// The scheme of a URL and its protocol, unless that is plain HTTP.
+pub fn other_scheme(text: &str) -> Option<(&'static str, ProtocolName)> {
+    split_scheme(text).map(|((name, protocol, _), _)| (name, protocol)).filter(|(_, it)| *it != ProtocolName::Http)
+}
+
+/// The URL has the scheme `http` or `https`, whichever carries its protocol.
 pub fn parse_url(text: &str) -> Result<Url, BadInput> {
     let text = text.trim();
     let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphanumeric));
     let whole = match text {
+        _ if let Some(((.., carrier), rest)) = split_scheme(text) => format!("{carrier}://{rest}"),
         _ if has_scheme => text.to_owned(),
         _ if text.starts_with(':') => format!("http://localhost{text}"),
         _ if text.bytes().all(|byte| byte.is_ascii_digit()) => {
@@ -25,7 +56,7 @@ pub fn parse_url(text: &str) -> Result<Url, BadInput> {
     let url = Url::parse(&whole).map_err(|error| BadInput(format!("the URL is not valid: {error}")))?;
     match url.scheme() {
         "http" | "https" => Ok(url),
-        scheme => Err(unknown("URL scheme", scheme, ["http", "https"])),
+        scheme => Err(unknown("URL scheme", scheme, SCHEMES.map(|(name, ..)| name))),
     }
 }
 

@@ -6,13 +6,14 @@ use corewise_model::text::BadInput;
 use corewise_model::units::{Share, Span};
 
 use super::target::Target;
-use super::{RunKeys, Study};
+use super::{ProtocolName, RunKeys, Study};
 
 impl Study {
     /// Returns the target, if all is well.
     pub fn check(&self) -> Result<Target, BadInput> {
         let target = self.resolve_target()?;
         self.check_requests()?;
+        self.check_protocol()?;
         self.run.headroom()?;
         self.check_hosts(&target)?;
         if self.target.cacert.is_some() && self.target.insecure {
@@ -40,8 +41,33 @@ impl Study {
             refuse!("--timeout must be at least 1ms")
         } else if let Some(status) = self.traffic.expect_status.iter().find(|status| !(100..1000).contains(*status)) {
             refuse!("--expect-status: {status} is not a status, which has three digits")
-        } else if self.traffic.streams.is_some() && !self.traffic.http2 {
-            refuse!("--streams goes with --http2")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_protocol(&self) -> Result<(), BadInput> {
+        use ProtocolName::*;
+        let (traffic, protocol) = (&self.traffic, self.protocol());
+        let flags: [(_, _, &[ProtocolName]); _] = [
+            ("--proto", !self.target.proto.is_empty(), &[Grpc]),
+            ("--reply-field", traffic.reply_field.is_some(), &[WebSocket]),
+            ("--method", traffic.method.is_some(), &[Http]),
+            ("--expect-status", !traffic.expect_status.is_empty(), &[Http]),
+            ("--http2", traffic.http2, &[Http, Grpc]),
+            ("--new-connection", traffic.new_connection || traffic.workload.as_deref() == Some("tcp"), &[Http, Grpc]),
+        ];
+        if let Some((flag, ..)) = flags.iter().find(|(_, is_given, takers)| *is_given && !takers.contains(&protocol)) {
+            refuse!("{flag} does not go with the protocol {protocol}")
+        } else if traffic.protocol.is_some_and(|given| given != protocol) {
+            refuse!("the URL's protocol is {protocol}; leave out --protocol")
+        } else if traffic.streams.is_some() && protocol == Http && !traffic.http2 {
+            refuse!("--streams goes with --http2, gRPC or WebSocket")
+        } else if protocol == WebSocket
+            && traffic.hold.is_some()
+            && (traffic.streams.is_some() || traffic.reply_field.is_some())
+        {
+            refuse!("with --hold, every message on a WebSocket is an event; leave out --streams and --reply-field")
         } else {
             Ok(())
         }

@@ -57,7 +57,7 @@ impl Study {
         stack.chain(workload).chain(&mut traffic.recordings).for_each(|path| *path = join(path));
         let paths =
             [&mut target.cacert, &mut target.cert, &mut target.key, &mut target.unix_socket, &mut deployment.sysroot];
-        paths.into_iter().flatten().for_each(|path| *path = folder.join(&path));
+        paths.into_iter().flatten().chain(&mut target.proto).for_each(|path| *path = folder.join(&path));
         if let Some(path) = traffic.body.as_ref().and_then(|body| body.strip_prefix('@')) {
             traffic.body = Some(format!("@{}", join(path)));
         }

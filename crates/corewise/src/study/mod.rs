@@ -33,7 +33,7 @@ use corewise_workload::request::{Header, Method, Path};
 use corewise_workload::schedule::Arrivals;
 use serde::{Deserialize, Serialize};
 
-pub use self::address::{parse_url, redirected};
+pub use self::address::{ProtocolName, other_scheme, parse_url, redirected};
 use self::key_forms::{bare_if_one, one_or_many, pairs};
 use self::values::{pair, title};
 
@@ -70,7 +70,7 @@ pub struct Study {
 #[group(skip)]
 #[serde(default)]
 pub struct TargetKeys {
-    /// The URL of a server that is already running
+    /// The URL of a server that is already running: http://, grpc:// or ws://, with an s for TLS
     pub url: Option<String>,
     /// A stack to start: a name such as nginx, or a folder with a stack.toml
     #[arg(long, value_name = "NAME|DIR")]
@@ -113,6 +113,10 @@ pub struct TargetKeys {
     /// Connect to this Unix socket, keeping the URL's host for the Host header
     #[arg(long, value_name = "PATH")]
     pub unix_socket: Option<PathBuf>,
+    /// A .proto file of the gRPC service, or a folder of its imports (repeatable) [default: the server's reflection]
+    #[arg(long, value_name = "FILE|DIR", help_heading = STREAMS)]
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub proto: Vec<PathBuf>,
     /// Do not verify the server's certificate
     #[arg(short = 'k', long)]
     #[serde(skip_serializing_if = "Not::not")]
@@ -174,6 +178,12 @@ pub struct TrafficKeys {
     /// Hold each endless response open for this long and then close it; the capacity is then also a number of open streams
     #[arg(long, value_name = "TIME", help_heading = STREAMS)]
     pub hold: Option<Span>,
+    /// What to speak with a command or a stack: http, grpc or websocket [default: what the URL names, or http]
+    #[arg(long, value_name = "NAME", help_heading = STREAMS)]
+    pub protocol: Option<ProtocolName>,
+    /// Match each WebSocket message to the reply that has the same value in this JSON field [default: by their order]
+    #[arg(long, value_name = "PATH", help_heading = STREAMS)]
+    pub reply_field: Option<String>,
 
     /// Open a new connection for each request, without keep-alive
     #[arg(long, help_heading = CONNECTIONS)]
@@ -183,7 +193,7 @@ pub struct TrafficKeys {
     #[arg(long, help_heading = CONNECTIONS)]
     #[serde(skip_serializing_if = "Not::not")]
     pub http2: bool,
-    /// The most concurrent streams on an HTTP/2 connection [default: 1, or 100 for a virtual user]
+    /// The most requests at once on an HTTP/2, gRPC or WebSocket connection [default: 1, or 100 for a virtual user]
     #[arg(long, value_name = "N", help_heading = CONNECTIONS)]
     pub streams: Option<Count>,
     /// Make a full TLS handshake on every connection

@@ -9,7 +9,7 @@ use corewise_model::text::BadInput;
 use corewise_stack::{ServerCommand, Stack};
 use url::Url;
 
-use super::address::parse_url;
+use super::address::{ProtocolName, other_scheme, parse_url};
 use super::candidate::{Candidate, CandidateKind};
 use super::workload_keys::is_workload_key;
 use super::{DeploymentKeys, Study, TargetKeys};
@@ -71,6 +71,15 @@ impl DeploymentKeys {
 }
 
 impl Study {
+    pub fn protocol(&self) -> ProtocolName {
+        let of_url = self.target.url.as_deref().and_then(other_scheme).map(|(_, protocol)| protocol);
+        of_url.or(self.traffic.protocol).unwrap_or(ProtocolName::Http)
+    }
+
+    pub fn uses_http2(&self) -> bool {
+        self.traffic.http2 || self.protocol() == ProtocolName::Grpc
+    }
+
     /// Parses the URL or reads the stack, and refuses the flags that go with another kind of target.
     pub fn resolve_target(&self) -> Result<Target, BadInput> {
         let Self { target, deployment, .. } = self;

@@ -43,6 +43,7 @@ gzip --keep access.log && cp access.log logs/nginx
 cp -r "$ROOT/examples" "$ROOT"/fuzz/seeds/series/minutes . && mv minutes per-minute.csv
 cp "$ROOT/fuzz/seeds/capture/ethernet.pcap" capture.pcap
 echo '{"openapi": "3.1.0", "paths": {"/index.html": {"get": {}}}}' > openapi.json
+echo '{"stream": true}' > chat.json && cp "$ROOT/crates/corewise/tests/cli/grpc/shop.proto" .
 printf '/ think=0.1\n' > sessions.wsesslog
 for run in before after; do cp -r "$RUN" "corewise-runs/$run"; done
 for program in caddy base/server head/server target/release/examples/planted_server; do ln -s /bin/true $program; done

@@ -11,8 +11,8 @@ use crate::grpc::{StatusScanner, Trailers};
 use crate::response::MAX_HEAD_BYTES;
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// No header table, no pushes, and a window of 1 GiB for each stream.
-const OUR_SETTINGS: &[u8] = &[0, 1, 0, 0, 0, 0, 0, 2, 0, 0, 0, 0, 0, 4, 0x40, 0, 0, 0];
+/// No pushes, and a window of 1 GiB for each stream.
+const OUR_SETTINGS: &[u8] = &[0, 2, 0, 0, 0, 0, 0, 4, 0x40, 0, 0, 0];
 const SETTING_TABLE_SIZE: u16 = 1;
 const SETTING_MAX_STREAMS: u16 = 3;
 const SETTING_WINDOW: u16 = 4;
@@ -54,6 +54,8 @@ pub trait Listener<T> {
     /// It comes after the headers.
     fn status(&mut self, _tag: &T, _status: u16) {}
     fn content(&mut self, _tag: &T, _bytes: &[u8]) {}
+    /// The message that comes with a `grpc-status` other than 0.
+    fn grpc_error(&mut self, _tag: &T, _status: u16, _message: &[u8]) {}
     fn ended(&mut self, _tag: T, _end: StreamEnd) {}
 }
 
@@ -90,15 +92,14 @@ pub struct Client<T> {
     /// The server's limit, once its settings have come.
     allowed_streams: Option<usize>,
     is_going_away: bool,
-    /// Whether the server has set the size of the header table since the last request (RFC 7541, section 4.2).
-    must_send_table_size: bool,
     window: i64,
     stream_window: i64,
     received: u64,
     frame_reader: FrameReader,
     /// The header block that is being received, and the flags of its first frame.
     block: (Vec<u8>, u8),
-    encoded: Vec<u8>,
+    encoder: hpack::Encoder,
+    decoder: hpack::Decoder,
 }
 
 impl<T> Client<T> {
@@ -114,13 +115,13 @@ impl<T> Client<T> {
             max_streams,
             allowed_streams: None,
             is_going_away: false,
-            must_send_table_size: false,
             window: INITIAL_WINDOW,
             stream_window: INITIAL_WINDOW,
             received: 0,
             frame_reader: FrameReader::default(),
             block: (Vec::new(), 0),
-            encoded: Vec::new(),
+            encoder: hpack::Encoder::default(),
+            decoder: hpack::Decoder::default(),
         }
     }
 
@@ -149,14 +150,19 @@ impl<T> Client<T> {
 
     /// Opens a stream for a request in HTTP/1.1 form. With `last`, the connection accepts no further request.
     pub fn request(&mut self, tag: T, request: &[u8], last: bool) {
-        self.encoded.clear();
-        self.encoded.extend(std::mem::take(&mut self.must_send_table_size).then_some(hpack::EMPTY_TABLE));
-        let (id, body) = (self.next_id, hpack::encode(request, self.secure, &mut self.encoded));
-        let pieces = self.encoded.len().div_ceil(MAX_PAYLOAD);
-        for (index, payload) in self.encoded.chunks(MAX_PAYLOAD).enumerate() {
+        let (id, (block, mut body)) = (self.next_id, self.encoder.encode(request, self.secure));
+        let pieces = block.len().div_ceil(MAX_PAYLOAD);
+        for (index, payload) in block.chunks(MAX_PAYLOAD).enumerate() {
             let (kind, ends) = if index == 0 { (HEADERS, body.is_empty()) } else { (CONTINUATION, false) };
             let flags = if ends { END_STREAM } else { 0 } | if index + 1 == pieces { END_HEADERS } else { 0 };
             Frame { kind, flags, stream: id, payload }.write(&mut self.output);
+        }
+        // A body that fits one frame need not be copied and kept.
+        if (1..=self.window.min(self.stream_window).min(MAX_PAYLOAD as i64)).contains(&(body.len() as i64))
+            && self.output.len() < BODY_OUTPUT_BYTES
+        {
+            Frame { kind: DATA, flags: END_STREAM, stream: id, payload: body }.write(&mut self.output);
+            self.window -= std::mem::take(&mut body).len() as i64;
         }
         self.next_id += 2;
         self.is_going_away |= last || self.next_id >= 1 << 31;
@@ -256,9 +262,10 @@ impl<T> Client<T> {
 
     fn settings(&mut self, payload: &[u8]) {
         self.allowed_streams.get_or_insert(usize::MAX);
+        self.encoder.on_settings(None);
         for &[high, low, a, b, c, d] in payload.as_chunks().0 {
             match (u16::from_be_bytes([high, low]), u32::from_be_bytes([a, b, c, d])) {
-                (SETTING_TABLE_SIZE, _) => self.must_send_table_size = true,
+                (SETTING_TABLE_SIZE, size) => self.encoder.on_settings(Some(size as usize)),
                 (SETTING_MAX_STREAMS, count) => self.allowed_streams = Some(count as usize),
                 (SETTING_WINDOW, size) => {
                     let change = i64::from(size) - std::mem::replace(&mut self.stream_window, size.into());
@@ -298,11 +305,14 @@ impl<T> Client<T> {
         if self.block.0.len() > MAX_HEAD_BYTES {
             return Err(ProtocolError);
         }
-        let Some(index) = index.filter(|_| frame.flags & END_HEADERS != 0) else { return Ok(()) };
+        if frame.flags & END_HEADERS == 0 {
+            return Ok(());
+        }
+        let Some(index) = index else { return self.decoder.decode(&self.block.0, None::<fn(&str, &[u8])>).map(drop) };
         let stream = &mut self.streams[index];
         let each =
             listener.reads_headers().then_some(|name: &str, value: &[u8]| listener.header(&stream.tag, name, value));
-        let framing = hpack::decode(&self.block.0, each)?;
+        let framing = self.decoder.decode(&self.block.0, each)?;
         stream.bytes += self.block.0.len() as u64;
         stream.grpc_status = framing.grpc_status.or(stream.grpc_status);
         // Anything else is an interim response, or trailers.
@@ -310,6 +320,9 @@ impl<T> Client<T> {
             (stream.status, stream.grpc) = (Some(status as u16), framing.grpc_trailers.map(StatusScanner::new));
             listener.status(&stream.tag, status as u16);
             stream.length = framing.length.filter(|_| !stream.is_head && status != 304);
+        }
+        if let Some(status @ 1..) = framing.grpc_status {
+            listener.grpc_error(&stream.tag, status, &framing.grpc_message);
         }
         self.end_if_flagged(index, self.block.1, listener)
     }

@@ -25,7 +25,8 @@ fn imported(input: &str, options: &Options) -> Imported {
 fn assert_valid(toml: &str, variables: &[String]) {
     let environment = |name: &str| variables.iter().any(|listed| listed == name).then(|| b"x".to_vec());
     let folder = env!("CARGO_MANIFEST_DIR").as_ref();
-    let context = ParseContext { folder, environment: &environment, default_think: Default::default() };
+    let context =
+        ParseContext { folder, environment: &environment, default_think: Default::default(), sends_messages: false };
     if let Err(error) = file::parse("imported.toml", toml.as_bytes(), &context) {
         panic!("{error}\n{toml}");
     }

@@ -125,7 +125,8 @@ impl<'a> GeneratorRole<'a> {
             self.kept_setups.extract_if(.., |(deployment, ..)| Some(&*deployment) == external.as_ref()).next();
         let (setups, setup) = earlier.map(|(_, setups, schedule)| (setups, schedule.resumed())).unwrap_or_default();
         let (min_latency, kept, trial) = Default::default();
-        let job = Arc::new(GeneratorJob { target, workload, options, setups, host: corewise_host::name() });
+        let job =
+            Arc::new(GeneratorJob { target, workload, options, setups, host: corewise_host::name() }.with_schema()?);
         self.targets.insert(slot, Target { job, replicas, min_latency, kept, trial, setup, external });
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
+use corewise_http::grpc::UNKNOWN;
 use corewise_http::h2::{Client, Listener, StreamEnd};
 use corewise_model::failure::FailureCause;
 use corewise_workload::request::EncodedRequest;
@@ -36,7 +37,15 @@ impl Listener<InFlight> for ResponseSink {
         self.on_content(in_flight, bytes);
     }
 
-    fn ended(&mut self, in_flight: InFlight, end: StreamEnd) {
+    fn grpc_error(&mut self, in_flight: &InFlight, status: u16, message: &[u8]) {
+        self.on_error_message(in_flight, status, message);
+    }
+
+    fn ended(&mut self, in_flight: InFlight, mut end: StreamEnd) {
+        // Whatever responds to a gRPC call without a status is no gRPC server.
+        if let StreamEnd::Response { grpc_status: status @ None, .. } = &mut end {
+            *status = self.source.encoded(&in_flight.request).grpc.map(|_| UNKNOWN);
+        }
         self.ends.push_back((in_flight, translate(end, AttemptEnd::Failed(FailureCause::Reset))));
     }
 }

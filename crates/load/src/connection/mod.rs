@@ -1,18 +1,22 @@
-//! One HTTP/1.1 or HTTP/2 connection. It takes requests while it has room, and reports the end of each exactly once.
+//! One connection, in any protocol. It takes requests while it has room, and reports the end of each exactly once.
 
 mod http1;
 mod http2;
 mod outcome;
+mod upgrade;
+mod websocket;
 
 use std::io;
 use std::time::Duration;
 
 use corewise_model::failure::FailureCause;
+use corewise_workload::protocol::Replies;
 use corewise_workload::request::EncodedRequest;
 
 use self::http1::Http1;
 use self::http2::Http2;
 pub use self::outcome::{AttemptEnd, InFlight, Response, ResponseSink, failure_cause};
+use self::websocket::WebSocket;
 use crate::transport::{BULK_READ_BYTES, Fill, Transport};
 
 /// The most reads for one event, so that an endless body cannot starve the other connections.
@@ -26,23 +30,29 @@ pub struct Connection {
 enum Protocol {
     Http1(Http1),
     Http2(Box<Http2>),
+    WebSocket(Box<WebSocket>),
 }
 
-/// Calls the same method on either version.
+/// Calls the same method in any protocol.
 macro_rules! delegate {
     ($protocol:expr, $http:ident => $call:expr) => {
         match $protocol {
             Protocol::Http1($http) => $call,
             Protocol::Http2($http) => $call,
+            Protocol::WebSocket($http) => $call,
         }
     };
 }
 
 impl Connection {
-    /// An HTTP/2 connection with at most this many `streams`, or an HTTP/1.1 one for `None`.
-    pub fn new(transport: Transport, streams: Option<usize>) -> Self {
-        let http2 = |streams| Protocol::Http2(Box::new(Http2::new(transport.is_secure(), streams)));
-        Self { protocol: streams.map_or(Protocol::Http1(Http1::default()), http2), transport }
+    /// With `streams`, it takes that many requests at once: as a WebSocket if it has `replies`, and else in HTTP/2.
+    pub fn new(transport: Transport, streams: Option<usize>, replies: Option<&Replies>) -> Self {
+        let protocol = match (streams, replies) {
+            (None, _) => Protocol::Http1(Http1::default()),
+            (Some(streams), None) => Protocol::Http2(Http2::new(transport.is_secure(), streams).into()),
+            (Some(streams), Some(replies)) => Protocol::WebSocket(WebSocket::new(replies.clone(), streams).into()),
+        };
+        Self { protocol, transport }
     }
 
     #[inline]
@@ -56,10 +66,21 @@ impl Connection {
         delegate!(&self.protocol, http => http.is_finished())
     }
 
-    /// Whether the TLS handshake is over, and with HTTP/2 the server's settings have come.
+    /// Whether its handshakes are over: that of TLS, and HTTP/2's settings or a WebSocket's upgrade.
     pub fn is_ready(&self) -> bool {
-        let is_http2 = matches!(self.protocol, Protocol::Http2(_));
-        !self.transport.is_handshaking() && (!is_http2 || self.allowed_streams().is_some())
+        !self.transport.is_handshaking()
+            && match &self.protocol {
+                Protocol::Http1(_) => true,
+                Protocol::Http2(http) => http.allowed_streams().is_some(),
+                Protocol::WebSocket(socket) => socket.is_open(),
+            }
+    }
+
+    /// Has a WebSocket that is opened before its first message upgrade with the next of these requests.
+    pub fn upgrade(&mut self, requests: &mut impl Iterator<Item = Vec<u8>>) {
+        if let Protocol::WebSocket(socket) = &mut self.protocol {
+            requests.next().into_iter().for_each(|request| socket.upgrade(&request));
+        }
     }
 
     /// The server's limit on HTTP/2 streams, once it is known.
@@ -130,5 +151,13 @@ impl Connection {
     /// Times out the requests that are overdue, and returns the earliest deadline of the others.
     pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
         delegate!(&mut self.protocol, http => http.expire(now, sink))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Protocol::WebSocket(socket) = &mut self.protocol {
+            socket.leave(&mut self.transport);
+        }
     }
 }

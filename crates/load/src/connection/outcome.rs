@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use corewise_model::failure::FailureCause;
+use corewise_workload::request::GrpcCall;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::AnySource;
 
@@ -32,6 +33,8 @@ pub enum AttemptEnd {
     /// An HTTP/2 server says that it has not processed the request.
     Unprocessed,
     Failed(FailureCause),
+    /// The server closed the WebSocket, with this code if it gave one.
+    WebSocketClosed(Option<u16>),
     TimedOut,
 }
 
@@ -54,17 +57,21 @@ pub struct ResponseSink {
     pub ends: VecDeque<(InFlight, AttemptEnd)>,
     /// The first TLS error, as rustls words it.
     pub tls_error: Option<String>,
+    /// See [`Measurement::unmatched_messages`](corewise_model::measurement::Measurement).
+    pub unmatched_messages: u64,
 }
 
 impl ResponseSink {
     pub fn new(source: AnySource, streams: Option<Box<StreamTracker>>) -> Self {
-        Self { source, error_bodies: ErrorBodies::default(), streams, ends: VecDeque::new(), tls_error: None }
+        let (error_bodies, ends, tls_error, unmatched_messages) = Default::default();
+        Self { source, error_bodies, streams, ends, tls_error, unmatched_messages }
     }
 
     /// Notes a request that will be counted.
     #[inline]
     pub fn begin(&mut self, request: &ScheduledRequest) -> StreamId {
-        self.streams.as_mut().map(|streams| streams.begin(request)).unwrap_or_default()
+        let is_unary = || self.source.encoded(request).grpc == Some(GrpcCall::Unary);
+        self.streams.as_mut().map(|streams| streams.begin(request, is_unary())).unwrap_or_default()
     }
 
     /// Whether content is wanted even where the request source does not read it.
@@ -97,6 +104,20 @@ impl ResponseSink {
         self.source.content(request, bytes);
         self.error_bodies.of(request).into_iter().for_each(|kept| kept.add_content(bytes));
         self.streams.iter_mut().for_each(|streams| streams.content(*stream, bytes));
+    }
+
+    /// Notes the end of an event in a protocol whose own frames mark that.
+    pub fn on_event(&mut self, in_flight: &InFlight) {
+        self.streams.iter_mut().for_each(|streams| streams.event(in_flight.stream));
+    }
+
+    /// Keeps what the server has said of a failure, where that is not the response's content.
+    #[cold]
+    pub fn on_error_message(&mut self, InFlight { request, .. }: &InFlight, status: u16, message: &[u8]) {
+        if self.error_bodies.of(request).is_none() {
+            self.error_bodies.begin(request, status);
+            self.error_bodies.of(request).into_iter().for_each(|kept| kept.add_content(message));
+        }
     }
 }
 

@@ -56,8 +56,9 @@ impl StreamTracker {
         self.options.timing >= Timing::Events
     }
 
-    pub fn begin(&mut self, request: &ScheduledRequest) -> StreamId {
-        StreamId(self.streams.insert(Stream::new(*request, !self.reads_content())) as u32)
+    /// The response to a gRPC call that `is_unary` looks like a stream, and is none.
+    pub fn begin(&mut self, request: &ScheduledRequest, is_unary: bool) -> StreamId {
+        StreamId(self.streams.insert(Stream::new(*request, is_unary || !self.reads_content())) as u32)
     }
 
     /// Forgets a response that is not the request's last, such as a redirect.
@@ -86,6 +87,11 @@ impl StreamTracker {
         if was_stamped && stream.events > stream.timed_events {
             self.unstamped.push(id);
         }
+    }
+
+    pub fn event(&mut self, id: StreamId) {
+        self.get(id).into_iter().for_each(|stream| stream.events += 1);
+        self.unstamped.push(id);
     }
 
     pub fn has_unstamped(&self) -> bool {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use corewise_http::events::{Event, EventReader, Framing};
 use corewise_model::failure::{FailureCause, FailureExample};
+use corewise_workload::protocol::SWITCHING_PROTOCOLS;
 use corewise_workload::source::ScheduledRequest;
 use corewise_workload::streams::{StreamOptions, Timing};
 
@@ -69,12 +70,12 @@ impl Stream {
 
     /// Whether its head has come, and says that it succeeds.
     pub fn is_open(&self) -> bool {
-        matches!(self.status, Some(200..300))
+        matches!(self.status, Some(SWITCHING_PROTOCOLS | 200..300))
     }
 
     /// Whether it is open, and its events are read.
     pub fn has_events(&self) -> bool {
-        self.is_open() && self.framing.is_some() && !self.is_opaque
+        self.is_open() && (self.framing.is_some() || self.status == Some(SWITCHING_PROTOCOLS)) && !self.is_opaque
     }
 
     pub fn content(&mut self, bytes: &[u8]) {
@@ -112,6 +113,7 @@ impl Stream {
             FailureCause::TimedOut if self.events > 0 => {
                 "was still streaming; give a longer --timeout, or --hold if it never ends"
             }
+            FailureCause::NoStream if self.framing == Some(Framing::Grpc) => "is that of a unary call",
             FailureCause::NoStream if self.framing.is_some() => "is compressed; leave out Accept-Encoding",
             FailureCause::NoStream => "has no Content-Type of a stream, such as text/event-stream",
             _ => return example,

@@ -14,7 +14,7 @@ use crate::pool::{Connector, OpenError, Pool};
 /// A pool for two addresses, of which the first has two source addresses.
 fn pool(streams: Option<usize>, max_connections: usize) -> Pool {
     let routes = vec![(address(1), vec![[10, 0, 0, 1].into(), [10, 0, 0, 2].into()]), (address(2), Vec::new())];
-    Pool::new(Connector { routes, unix_socket: None, tls: None, streams, max_connections })
+    Pool::new(Connector { routes, unix_socket: None, tls: None, streams, replies: None, max_connections })
 }
 
 fn request(client: usize, address: usize, retries: u8) -> InFlight {

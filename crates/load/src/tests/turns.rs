@@ -31,7 +31,12 @@ fn poisson(spec: TrialSpec) -> Trial {
 
 /// Visits of these pages, in a workload file's syntax.
 fn visits(spec: TrialSpec, pages: &str) -> Trial {
-    let context = ParseContext { folder: ".".as_ref(), environment: &|_| None, default_think: Span::default() };
+    let context = ParseContext {
+        folder: ".".as_ref(),
+        environment: &|_| None,
+        default_think: Span::default(),
+        sends_messages: false,
+    };
     let text = format!("[[visit]]\npage = [{pages}]");
     poisson(spec)
         .with(|it| it.workload.traffic = file::parse("w.toml", text.as_bytes(), &context).unwrap().workload.traffic)

@@ -18,6 +18,8 @@ pub struct ParseContext<'a> {
     pub environment: &'a dyn Fn(&str) -> Option<Vec<u8>>,
     /// The think time after a page that gives none.
     pub default_think: Span,
+    /// Whether bodies are gRPC or WebSocket messages, which need no Content-Type to tell JSON from text.
+    pub sends_messages: bool,
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>, BadInput> {

@@ -18,6 +18,7 @@ use corewise_model::text::{BadInput, decode};
 use corewise_model::units::Span;
 
 pub use self::input::{ParseContext, read};
+pub use self::names::json_keys;
 use crate::{Traffic, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -46,6 +46,12 @@ impl Names<'_> {
     }
 
     pub fn body(&self, body: &str, content_type: &str) -> Result<Interpolated, BadInput> {
+        let is_json = body.trim_start().starts_with(['{', '[']) && !body.trim_start().starts_with("{{");
+        let content_type = match content_type {
+            _ if self.context.sends_messages && is_json => "application/json",
+            "" if self.context.sends_messages => "text/plain",
+            given => given,
+        };
         let kind = content_type.split(';').next().unwrap_or_default().trim().to_lowercase();
         let (mut is_quoted, mut is_escaped) = (false, false);
         self.text(body, |before| match kind.as_str() {

@@ -141,8 +141,12 @@ pub fn try_read(name: &str, text: impl AsRef<[u8]>, csv: impl AsRef<[u8]>) -> Re
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("users.csv"), csv).unwrap();
     let environment = |name: &str| (name == "SECRET").then(|| b"a&b\r\nX: y".to_vec());
-    let surroundings =
-        ParseContext { folder: folder.path(), environment: &environment, default_think: Span::default() };
+    let surroundings = ParseContext {
+        folder: folder.path(),
+        environment: &environment,
+        default_think: Span::default(),
+        sends_messages: false,
+    };
     Ok(file::parse(name, text.as_ref(), &surroundings)?.workload)
 }
 

@@ -1,11 +1,12 @@
 //! The flags that take one of a few names. They have parsers of their own, so clap does not know the names.
 
-const CHOICES: [(&str, &[&str]); 5] = [
+const CHOICES: [(&str, &[&str]); 6] = [
     ("arrivals", &["poisson", "uniform"]),
     ("dispatch", &["round-robin", "fixed", "fewest-pending"]),
     ("metric", &["capacity", "throughput", "cpu", "mean", "p50", "p95", "p99"]),
     ("per", &["core", "die"]),
     ("preset", &["stock", "tuned"]),
+    ("protocol", &["http", "grpc", "websocket"]),
 ];
 
 pub fn choices(key: &str) -> Option<&'static [&'static str]> {
