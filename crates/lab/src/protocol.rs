@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 use crate::query::Query;
 use crate::setup::ServerHost;
 
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// The number by which agents know a deployment, from one start until it is stopped.
 pub type Slot = usize;

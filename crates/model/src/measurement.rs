@@ -15,7 +15,7 @@ use crate::profile::CpuProfile;
 use crate::queries::StatementTotals;
 use crate::reading::Reading;
 use crate::recording::Fidelity;
-use crate::streams::{StreamCounts, StreamRates};
+use crate::streams::StreamCounts;
 use crate::tally::Tally;
 use crate::telemetry::Telemetry;
 use crate::timeline::Timeline;
@@ -390,16 +390,6 @@ impl Measurement {
     /// The rate at which ok responses arrived.
     pub fn achieved(&self) -> Rate {
         self.per_second(self.completed)
-    }
-
-    /// None unless the events of streams were timed.
-    pub fn stream_rates(&self) -> Option<StreamRates> {
-        let counts = self.streams?;
-        Some(StreamRates {
-            events_per_second: self.per_second(counts.arrived).0,
-            mean_open: Some(Share::of(counts.open_seconds, self.duration.as_secs_f64()).0),
-            ..counts.at_rate(self.achieved().0, self.observed(None).ok.count())
-        })
     }
 
     pub fn per_second(&self, count: u64) -> Rate {

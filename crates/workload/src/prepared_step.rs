@@ -129,7 +129,8 @@ impl PreparedStep {
             encoded: EncodedRequest {
                 bytes: Vec::new(),
                 is_head: method == "HEAD",
-                is_idempotent: is_idempotent(method.as_bytes()),
+                // llama.cpp's server closes the connection after each stream without saying so, just as the next is sent.
+                is_idempotent: is_idempotent(method.as_bytes()) || (grpc.is_none() && step.sets_stream()),
                 closes,
                 reads_content,
                 grpc: grpc.as_ref().map(call),

@@ -4,7 +4,6 @@ use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
 use corewise_model::units::Span;
 use serde::{Deserialize, Serialize};
 
-use crate::interpolation::Interpolated;
 use crate::json_path;
 use crate::step::Step;
 
@@ -39,12 +38,15 @@ impl Timing {
 }
 
 impl Step {
-    /// Whether it accepts server-sent events, or its JSON body has `"stream": true`.
     pub(crate) fn asks_for_stream(&self) -> bool {
-        let accepts = |(name, value): &(String, Interpolated)| accepts_events(name, value.fixed());
+        self.headers.iter().any(|(name, value)| accepts_events(name, value.fixed())) || self.sets_stream()
+    }
+
+    /// Whether its JSON body has `"stream": true`, as a request for a language model's completion does.
+    pub(crate) fn sets_stream(&self) -> bool {
         let mut body = Vec::new();
         self.body.write_sample(&mut body);
-        self.headers.iter().any(accepts) || json_path::find(&body, [Some("stream")].into_iter()) == ["true"]
+        json_path::find(&body, [Some("stream")].into_iter()) == ["true"]
     }
 }
 

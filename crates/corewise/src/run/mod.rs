@@ -186,6 +186,8 @@ fn finished_experiment(command: RunCommand, mut study: Study) -> Result<Experime
     // These may need environment variables or a process that are gone.
     let Study { target, traffic, run, .. } = &mut study;
     (traffic.header, traffic.body, target.pid, target.cgroup, run.export) = Default::default();
+    // These go with the body.
+    (traffic.reply_field, target.proto) = Default::default();
     let commands = target.command.iter_mut().chain(&mut target.stop_command).chain(&mut target.candidates);
     commands.chain(target.env.iter_mut().map(|(_, value)| value)).try_for_each(variables::blank)?;
     ExperimentBuilder::new(study).build(command)

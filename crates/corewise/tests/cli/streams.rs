@@ -45,12 +45,24 @@ fn the_capacity_within_a_limit_on_the_first_event_is_that_of_its_queue() {
 fn a_completion_begins_with_its_first_content_and_its_tokens_are_the_servers_figure() {
     let (dir, flags) = (TestDir::shared(), r#"-c 2 -d 1s --body '{"stream": true}'"#);
     let ran = load(&dir, ended(events(ms(0), ms(30), [ROLE, TOKEN, TOKEN, USAGE, "[DONE]"])), flags).exits(0);
-    let (ok, rate) = (ran.number("requests.ok"), ran.number("rate.achieved"));
+    let (ok, rate) = (ran.number("requests.ok"), ran.number("streams.events_per_second") / 2.0);
     ran.within("classes.first_event.latency_ms.p50", 30.0..).within("classes.event_gap.requests.ok", ok..=ok);
     ran.within("streams.output_tokens_per_second", 6.99 * rate..7.01 * rate);
 
     let ran = load(&dir, ended(events(ms(0), ms(1), [TOKEN, "[DONE]"])), flags).exits(0);
     ran.has("streams.output_tokens_per_second", json!(null)).within("streams.completions_without_usage", 1.0..);
+}
+
+#[test]
+fn a_completion_is_retried_if_the_server_closes_after_each_without_saying_so() {
+    let server = KnownServer::start(|seen| match seen.earlier {
+        0 => ended(events(ms(0), ms(1), [TOKEN, "[DONE]"])),
+        _ => vec![(ms(0), ReplyAction::Close)],
+    });
+    let (dir, server) = (TestDir::shared(), server.unwrap());
+    let load = |body| dir.json(&format!("load {} -c 1 -d 300ms --body '{body}'", server.url()));
+    load(r#"{"stream": true}"#).exits(0).within("retries", 1.0..);
+    load(r#"{"order": 1}"#).exits(1).has("retries", 0);
 }
 
 #[test]

@@ -180,6 +180,7 @@ impl StreamTracker {
             record(first_event, until(stream.first_event));
         }
         if !is_ok {
+            self.counts.failed_events += stream.events;
             return record(event_gap, outcomes.as_failure());
         }
         let (tokens, is_completion) = (stream.contents.output_tokens, stream.contents.is_completion == Some(true));

@@ -176,7 +176,7 @@ impl LoadResult {
             connections_opened: measured.connections_opened,
             tls: measured.tls.clone(),
             rate: RequestRates { offered: measured.offered().0, achieved: measured.achieved().0 },
-            streams: measured.stream_rates(),
+            streams: measured.streams.map(|counts| counts.over(measured.duration.as_secs_f64())),
             megabits_per_second: bytes_per_second * 8.0 / 1e6,
             lag_ms: Latencies::new(&measured.lag(), slos),
             tier_cpu: measured.tier_cpu(),

@@ -28,6 +28,8 @@ const WANTED_REQUESTS: f64 = 60.0;
 const WANTED_LATENCIES: f64 = 5.0;
 /// However little time there is, a trial lasts this many latencies. No request would depart during a shorter one.
 const MIN_LATENCIES: f64 = 2.0;
+/// Beyond this, the longest round holds too few streams' lengths for the number that are open to settle.
+const LONG_STREAM_SECONDS: f64 = 1.0;
 /// The shortest step of a warm-up, in seconds.
 const WARM_UP_STEP: f64 = 0.2;
 /// The shortest and the longest turn, in seconds. Shorter turns cancel more of the machine's changes in speed.
@@ -114,6 +116,15 @@ impl<'a> Round<'a> {
         self.trials.iter().zip(&self.throughput).map(delay).fold(0.0, f64::max)
     }
 
+    /// The seconds until the number of open streams has followed a load, if they last too long for a usual trial. That is
+    /// their hold, or twice their length on the idle server, since they last longer under load.
+    fn build_up(&self) -> Option<f64> {
+        let has_streams =
+            self.trials.iter().flatten().any(|it| it.measurement().is_some_and(|it| it.streams.is_some()));
+        let length = || Some(self.least_latency()).filter(|&length| has_streams && length > LONG_STREAM_SECONDS);
+        self.driver.search.scale.hold.map(|hold| hold.as_secs_f64()).or_else(|| Some(2.0 * length()?))
+    }
+
     fn limit(&self) -> Option<f64> {
         Some(tightest_limit(self.driver.slos.as_ref()?)?.as_secs_f64())
     }
@@ -126,9 +137,9 @@ impl<'a> Round<'a> {
             self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
         let longest = length / f64::max(rounds / 3.0, MIN_ROUNDS) / sides;
-        // The streams take one hold to build up, and are measured for at least another.
-        if let Some(hold) = self.driver.search.scale.hold {
-            return usual.min(MAX_ROUND_SECONDS).max(2.0 * hold.as_secs_f64());
+        // Long streams are measured for at least as long as they take to build up.
+        if let Some(build_up) = self.build_up() {
+            return usual.min(MAX_ROUND_SECONDS).max(2.0 * build_up);
         }
         self.needed()
             .max(think.as_secs_f64())
@@ -232,7 +243,7 @@ impl<'a> Round<'a> {
         let millis = |seconds: f64| Span::from_millis((seconds * 1e3).ceil() as u64);
         let scale = self.driver.search.scale;
         // Each turn would begin with no stream open.
-        let turn = turn.filter(|_| self.group.len() > 1 && scale.hold.is_none());
+        let turn = turn.filter(|_| self.group.len() > 1 && self.build_up().is_none());
         let turns = turn.map(|turn| (seconds / turn.max(TURN_SECONDS.start)).round().max(1.0));
         let mut classes: Vec<_> =
             self.driver.search.goals.iter().flat_map(|goal| &goal.clauses).filter_map(|it| it.class.clone()).collect();
@@ -268,8 +279,8 @@ impl<'a> Round<'a> {
         // Where no flow is recorded, the queue has to fill first.
         let has_no_flow = last(|trial| trial.spec.flow.is_some()).any(|measured| measured.flow.is_none());
         let idle = self.idle.iter().copied().fold(f64::INFINITY, f64::min);
-        if let Some(hold) = self.driver.search.scale.hold {
-            hold.as_secs_f64()
+        if let Some(build_up) = self.build_up() {
+            build_up
         } else if had_errors || (has_no_flow && !is_interleaved) {
             SETTLING_SHARE * seconds
         } else if !is_interleaved && idle * self.slowest() > MIN_WAITING {
