@@ -73,6 +73,7 @@ pub fn url(input: &[u8]) -> Option<()> {
     let url = address::parse_url(str::from_utf8(input).ok()?).ok()?;
     assert!(url.has_host() && url.port_or_known_default().is_some());
     assert_eq!(address::parse_url(url.as_str()).unwrap().origin(), url.origin());
+    assert!(address::other_scheme(url.as_str()).is_none());
     Some(())
 }
 

@@ -25,7 +25,7 @@ use crate::coalescing::Coalescing;
 use crate::connection::{AttemptEnd, InFlight, ResponseSink};
 use crate::dispatch::Dispatcher;
 use crate::ending::{Ending, NextStep};
-use crate::job::{GeneratorJob, LoopTrial, StopFlags, Turn};
+use crate::job::{GeneratorJob, LoopTrial, StopFlags};
 use crate::loop_state::{LoopState, MAX_EVENTS_PER_POLL, close_stale};
 use crate::os::{Event, Events};
 use crate::pacer::Pacer;
@@ -37,6 +37,7 @@ use crate::streams::{StreamId, StreamTracker};
 use crate::throttle::Throttle;
 use crate::ticks::TickRecorder;
 use crate::transport::BUFFER_BYTES;
+use crate::turn::Turn;
 use crate::{catch_up, preconnect};
 
 /// The most requests that are sent between two polls. A loop that is behind would otherwise open a connection for

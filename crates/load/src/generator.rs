@@ -16,9 +16,10 @@ use corewise_workload::source_factory::SourceFactory;
 
 use crate::assignment::LoopAssignment;
 use crate::event_loop::EventLoop;
-use crate::job::{GeneratorJob, LoopTrial, StopFlags, Turn};
+use crate::job::{GeneratorJob, LoopTrial, StopFlags};
 use crate::loop_state::LoopState;
 use crate::pool::max_connections;
+use crate::turn::Turn;
 
 /// Event loops that keep their connections and clients from one trial to the next. Dropping this stops the load.
 pub struct Generator {

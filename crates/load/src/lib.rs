@@ -36,13 +36,15 @@ mod throttle;
 mod ticks;
 mod tls;
 mod transport;
+mod turn;
 
 pub use crate::assignment::{GeneratorResources, LoopAssignment, assign_loops};
 pub use crate::generator::Generator;
-pub use crate::job::{GeneratorJob, TargetEndpoint, Turn};
+pub use crate::job::{GeneratorJob, TargetEndpoint};
 pub use crate::options::{Dispatch, GeneratorOptions, Trust};
 pub use crate::pool::max_connections;
 pub use crate::recorder::includes_wait;
 pub use crate::setup::run_shared_setup;
 pub use crate::source_addresses::{common_prefix_bits, source_addresses_for};
 pub use crate::tls::Tls;
+pub use crate::turn::Turn;

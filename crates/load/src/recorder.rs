@@ -19,8 +19,8 @@ use corewise_workload::{Class, Workload};
 
 use crate::examples::MAX_EXAMINED;
 use crate::flow::FlowTracker;
-use crate::job::Turn;
 use crate::ticks::TickRecorder;
+use crate::turn::Turn;
 
 /// The number of time slices. It is fixed, so that memory does not grow with the length of a trial.
 const TIME_SLICES: u32 = 20;

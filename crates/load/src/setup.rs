@@ -13,7 +13,8 @@ use corewise_workload::sequences::Sequences;
 
 use crate::assignment::LoopAssignment;
 use crate::generator::Generator;
-use crate::job::{GeneratorJob, Turn};
+use crate::job::GeneratorJob;
+use crate::turn::Turn;
 
 /// It ends with its last response, and each request has its own timeout.
 const WINDOW: Span = Span::from_millis(3_600_000);

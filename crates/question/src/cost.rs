@@ -183,7 +183,6 @@ mod tests {
                     performance,
                     requests_per_level: None,
                     traffic: None,
-                    open_streams: None,
                     shared_tiers: Vec::new(),
                 }
             };

@@ -87,6 +87,9 @@ pub struct SloCapacity {
     pub slo: Slo,
     /// Null if no load meets the SLO, or no trial was valid.
     pub capacity: Option<Capacity>,
+    /// With `--hold`, the mean number of streams that are open at that capacity.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub open_streams: Option<Interval>,
     /// The clause that breaks first as the load rises.
     pub limiting_clause: Option<String>,
     /// The server's CPU use at the capacity, as a share of its CPUs.
@@ -164,9 +167,6 @@ pub struct Capacity {
     /// Present only for a capacity in users.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<UserTraffic>,
-    /// With `--hold`, the mean number of streams that are open at that rate.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub open_streams: Option<Interval>,
 }
 
 /// The traffic that a number of virtual users makes, without which that number cannot be compared.
@@ -188,13 +188,7 @@ impl Capacity {
             low: low.floor(),
             high: high.map(f64::ceil),
         };
-        Self {
-            interval: if unit == LoadUnit::Users { whole } else { interval },
-            unit,
-            limited_by,
-            traffic: None,
-            open_streams: None,
-        }
+        Self { interval: if unit == LoadUnit::Users { whole } else { interval }, unit, limited_by, traffic: None }
     }
 
     /// Adds the request rate and the think time, if the capacity is in users.

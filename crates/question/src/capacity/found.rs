@@ -46,11 +46,7 @@ impl<'a> Found<'a> {
             return Self { evidence, model: None, capacity: None, rate: None, clause: None };
         };
         let model = estimator.interval();
-        let with_streams = |capacity: Capacity| Capacity {
-            open_streams: search.scale.hold.map(|hold| capacity.interval.map(|rate| rate * hold.as_secs_f64())),
-            ..capacity
-        };
-        let capacity = bounds::capacity(&estimator, model, search).map(with_streams);
+        let capacity = bounds::capacity(&estimator, model, search);
         // Errors also count against every percentile, so they are the cause wherever they break as soon.
         let limits = estimator.limits(&Draw::plain(evidence.blocks)).into_iter().zip(&evidence.slo.clauses);
         let limits =
@@ -106,6 +102,9 @@ impl<'a> Found<'a> {
         SloCapacity {
             slo: evidence.slo.clone(),
             capacity: *capacity,
+            open_streams: capacity
+                .zip(evidence.scale.hold)
+                .map(|(it, hold)| it.interval.map(|rate| rate * hold.as_secs_f64())),
             limiting_clause: self.clause.filter(|_| self.interval().high.is_some()).map(Clause::to_string),
             server_cpu: share(Measurement::server_cpu),
             generator_cpu: share(Measurement::generator_busy),

@@ -219,6 +219,8 @@ impl<'a> Round<'a> {
         let most = (CONNECTIONS_PER_CPU.end * cpus.sqrt()).min(self.slowest()).max(least);
         // The steps of a warm-up are compared, so they must be alike.
         let connections = Count(if purpose == TrialPurpose::WarmUp { least } else { wanted.clamp(least, most) } as u32);
+        // Held streams do not wait for each other, and a search that began with few would spend its budget on doubling them.
+        let connections = self.driver.search.scale.hold.map_or(connections, |_| Count(CONNECTIONS_PER_CPU.end as u32));
         let connections = connections.min(self.driver.search.connection_cap.unwrap_or(connections));
         // The server is idle while a turn's first requests are on their way, and its last responses.
         let for_delay = if purpose == TrialPurpose::WarmUp { 0.0 } else { self.longest_delay() / MAX_IDLE_SHARE };

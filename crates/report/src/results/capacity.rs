@@ -36,7 +36,7 @@ fn summary(objective: &SloCapacity, search: Option<&CapacityResult>, error: Opti
     facts.push(("SLO", clauses(&objective.slo)));
     let (tone, headline, aside, explanation) = match &objective.capacity {
         Some(capacity) => {
-            facts.extend(capacity.open_streams.map(|open| ("Open streams", join(rounded_parts(open)))));
+            facts.extend(objective.open_streams.map(|open| ("Open streams", join(rounded_parts(open)))));
             facts.extend(at.map(|at| ("Traffic", traffic(at, capacity))));
             facts.extend(at.filter(|at| at.streams.is_some()).map(|at| streams(at.streams)));
             facts.extend(at.filter(|at| !at.addresses.is_empty()).map(|at| addresses(&at.addresses)));

@@ -96,6 +96,7 @@ pub fn objective(text: &str, estimate: Option<f64>, low: f64, high: Option<f64>,
         failures: Vec::new(),
         curve: Vec::new(),
         curve_of: None,
+        open_streams: None,
         uncertainty: None,
         shared_tiers: Vec::new(),
         sizing: None,
@@ -149,6 +150,7 @@ pub fn curve_run(count: usize) -> StoredRun {
     let found = SloCapacity {
         curve: (4..=40).map(|step| point(50.0 * f64::from(step))).collect(),
         curve_of: Some("mean<5ms".into()),
+        open_streams: None,
         uncertainty: Some(Uncertainty { sampling: Share(0.04), wandering: Share(0.09) }),
         ..objective("mean<5ms", Some(1800.0), 1700.0, Some(1900.0), LimitedBy::Server)
     };
