@@ -13,6 +13,7 @@ mod replay;
 mod scaling;
 mod server;
 mod sizes;
+mod streams;
 mod stress;
 mod telemetry;
 mod traces;
@@ -25,6 +26,10 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("speed", generator::speed),
     ("protocols", generator::protocols),
     ("journey", journey::journey),
+    ("grpc", streams::grpc),
+    ("websocket", streams::websocket),
+    ("streams", streams::streams),
+    ("stream-capacity", streams::capacity),
     ("schedule", generator::schedule),
     ("memory", generator::memory),
     ("users", generator::users),

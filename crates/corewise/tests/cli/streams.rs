@@ -34,7 +34,7 @@ fn the_first_event_and_the_gaps_are_read_within_a_millisecond() {
 fn the_capacity_within_a_limit_on_the_first_event_is_that_of_its_queue() {
     let (dir, server) = (TestDir::exclusive(), KnownServer::start(streamed(exponential(1000.0, 1), ms(5), 4)).unwrap());
     let ran =
-        dir.json(&format!("capacity {} --slo 'first_event:p90<20ms,event_gap:p90<50ms' --budget 10s", server.url()));
+        dir.json(&format!("capacity {} --slo 'first_event:p90<20ms,event_gap:p90<50ms' --budget 6s", server.url()));
     // In theory it is 1000 - ln(10) / 0.02 = 885. The benchmark `stream-capacity` judges the error of a full budget.
     ran.within("capacity.estimate", 720.0..1000.0).has("objectives.0.limiting_clause", "first_event:p90<20ms");
     let events = 4.0 * ran.number("objectives.0.at_capacity.requests_per_second");
@@ -99,7 +99,7 @@ fn an_endless_stream_times_out_with_advice_unless_it_is_held() {
 #[ignore = "needs the machine to itself"]
 fn the_capacity_of_held_streams_is_also_a_number_of_open_streams() {
     let (dir, server) = (TestDir::exclusive(), KnownServer::start(limited(100, ms(200), ms(50))).unwrap());
-    let ran = dir.json(&format!("capacity {} --hold 200ms --slo 'errors<2%' --budget 12s --out run", server.url()));
+    let ran = dir.json(&format!("capacity {} --hold 200ms --slo 'errors<2%' --budget 8s --out run", server.url()));
     // By Erlang's B formula, 2% are refused where 88 are asked for.
     ran.within("objectives.0.open_streams.estimate", 70.0..105.0);
     dir.run("report run").says("Open streams");

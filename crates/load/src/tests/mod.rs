@@ -4,6 +4,7 @@ mod event_loop;
 mod pool;
 mod recorder;
 mod rig;
+mod streams;
 mod turns;
 
 use std::net::SocketAddr;

@@ -29,6 +29,8 @@ pub enum Reply {
     /// Responds after the first time, and closes the connection after the second.
     OkThenClose(Duration, Duration),
     Close(Duration),
+    /// Sends the head of a stream over HTTP/1.1 at once, and an event at each of these times. It ends with the last.
+    Events(Vec<Duration>),
     /// Resets an HTTP/2 stream with REFUSED_STREAM.
     Refuse,
     Never,
@@ -120,6 +122,14 @@ impl World {
             }
             (Reply::Refuse, stream) => (Duration::ZERO, Some(frame(3, 0, stream.unwrap(), &[0, 0, 0, 7]))),
             (Reply::Close(delay), _) => (delay, None),
+            (Reply::Events(times), _) => {
+                let head = format!(
+                    "HTTP/1.1 200 OK\r\nContent-Type: application/jsonl\r\nContent-Length: {}\r\n\r\n",
+                    2 * times.len()
+                );
+                times.into_iter().for_each(|time| self.deliver(now + time, connection, Some(b"1\n".to_vec())));
+                (Duration::ZERO, Some(head.into_bytes()))
+            }
             (Reply::Never, _) => return,
         };
         self.deliver(now + delay, connection, bytes);
