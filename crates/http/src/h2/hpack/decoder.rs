@@ -11,6 +11,8 @@ use crate::h2::frame::{ProtocolError, Result};
 /// Some servers, such as nginx, add the same fields to the table with every response. So many of the newest entries are
 /// compared with a new one before it is decompressed.
 const RECENT_ENTRIES: usize = 12;
+/// The limit on a block's fields once they are decoded. Each byte of a block can stand for a whole entry of the table.
+const MAX_DECODED_BYTES: usize = 256 << 10;
 
 /// The fields that frame a response or decide whether it succeeded.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -73,9 +75,12 @@ impl Decoder {
     /// Every block of a connection must come here, since any may change the table.
     pub fn decode(&mut self, mut block: &[u8], mut each: Option<impl FnMut(&str, &[u8])>) -> Result<FramingFields> {
         let (mut framing, reads_all) = (FramingFields::default(), each.is_some());
+        let mut room = MAX_DECODED_BYTES;
         let mut pass = |name: &str, value: &[u8]| {
+            room = room.checked_sub(name.len() + value.len()).ok_or(ProtocolError)?;
             framing.note(name, value);
             each.iter_mut().filter(|_| name != ":status").for_each(|each| each(name, value));
+            Ok(())
         };
         while let Some(&first) = block.first() {
             let start = block;
@@ -88,7 +93,7 @@ impl Decoder {
             let index = take_integer(&mut block, prefix_bits)?;
             if first >= 0x80 {
                 let (name, value) = lookup(&self.table, index)?;
-                pass(name, value);
+                pass(name, value)?;
                 continue;
             } else if (0x20..0x40).contains(&first) {
                 self.capacity = Some(index).filter(|&size| size <= TABLE_BYTES).ok_or(ProtocolError)?;
@@ -109,7 +114,7 @@ impl Decoder {
                     };
                     if !is_indexed {
                         if reads_all || FramingFields::is_wanted(name) {
-                            pass(name, value.plain(value_space)?);
+                            pass(name, value.plain(value_space)?)?;
                         }
                         continue;
                     }
@@ -117,7 +122,7 @@ impl Decoder {
                     Rc::new(Entry { name: name.to_owned(), value: value.plain(value_space)?.to_vec(), encoded })
                 }
             };
-            pass(&entry.name, &entry.value);
+            pass(&entry.name, &entry.value)?;
             self.used_bytes += entry.size();
             self.table.push_front(entry);
             self.evict();

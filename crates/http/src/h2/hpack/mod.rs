@@ -42,6 +42,13 @@ mod tests {
     }
 
     #[test]
+    fn a_small_block_cannot_stand_for_endless_fields() {
+        let block = |repeats| [&b"\x40\x01a\x64"[..], &[b'x'; 100], &vec![0xbe; repeats]].concat();
+        let is_read = |repeats| Decoder::default().decode(&block(repeats), None::<fn(&str, &[u8])>).is_ok();
+        assert_eq!([100, 10_000].map(is_read), [true, false]);
+    }
+
+    #[test]
     fn a_request_keeps_its_fields_and_loses_those_of_the_connection() {
         let (long, mut encoder) = ("v".repeat(20_000), Encoder::default());
         let request = format!("PUT /a HTTP/1.1\r\nHost: h:1\r\nConnection: close\r\nX-Long: {long}\r\n\r\nbody\n");
