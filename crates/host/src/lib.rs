@@ -18,7 +18,7 @@ pub mod settings;
 mod topology;
 
 pub use accounting::{ProcessInfo, TierProcesses, TierSample};
-pub use cgroup_limits::cgroup_quota;
+pub use cgroup_limits::{CgroupLimits, cgroup_quota};
 pub use check::{CHECK_INTERVAL, check};
 pub use cpu_times::CpuTimes;
 pub use metadata::{metadata, name};

@@ -147,7 +147,8 @@ impl Cluster {
                 let certificates: Option<String> = fronts().map(|front| front.certificate.clone()).collect();
                 let tls_name = certificates.as_ref().map(|_| "localhost".to_owned());
                 options.trust = certificates.map_or(options.trust, Trust::Only);
-                let authority = addresses.first().map(ToString::to_string).unwrap_or_default();
+                let named = fronts().find_map(|front| front.authority.clone());
+                let authority = named.or(addresses.first().map(ToString::to_string)).unwrap_or_default();
                 (addresses.into_iter().map(|address| vec![address]).collect(), authority, tls_name)
             }
         };

@@ -131,6 +131,8 @@ pub type PortReservations = BTreeMap<String, ReservedPorts>;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct StartedStack {
     pub addresses: Vec<SocketAddr>,
+    /// The Host header, if it is not the first address.
+    pub authority: Option<String>,
     /// What a client must trust, as PEM.
     pub certificate: Option<String>,
     pub started: StackMetadata,

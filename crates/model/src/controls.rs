@@ -17,6 +17,9 @@ pub struct ServerControls {
     pub can_drop_access_log: bool,
     /// Whether the stack can be told which address to listen on, which `placement.nics` needs.
     pub takes_address: bool,
+    /// The tier that `--cpu-quota` limits, if it does not limit all together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_tier: Option<String>,
 }
 
 /// A setting whose value is a whole number.

@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 use corewise_model::controls::{NumericSetting, ServerControls};
 use corewise_model::text::parse_switch;
 
-use crate::ResolvedStack;
 use crate::profile::{ProcessSpec, TierRole};
 use crate::setting::SettingType;
+use crate::{ContainerDeployment, ResolvedStack};
 
 /// A setting whose name ends in one of these is taken to count workers.
 const WORKER_COUNT_SUFFIXES: [&str; 4] = ["workers", "threads", "children", "processes"];
 
 impl ResolvedStack {
     pub fn controls(&self) -> ServerControls {
+        if let Some(containers) = self.containers() {
+            return self.controls_of(containers);
+        }
         let stack = self.stack();
         let is_on = |key| parse_switch(self.settings().get(key)?);
         let pools = stack.tiers().into_iter().map(|tier| (tier.to_owned(), self.pool_settings(tier)));
@@ -25,11 +28,29 @@ impl ResolvedStack {
             can_add_reuseport: is_on("reuseport") == Some(false),
             can_drop_access_log: is_on("access_log") == Some(true),
             takes_address: texts.any(|text| uses(text, "address") || uses(text, "ip")),
+            quota_tier: None,
+        }
+    }
+
+    fn controls_of(&self, containers: &ContainerDeployment) -> ServerControls {
+        let numeric = |key: String| {
+            Some(NumericSetting { value: self.settings().get(&key)?.parse().ok()?, key, max: u32::MAX.into() })
+        };
+        let pool = |(tier, keys): (String, Vec<String>)| (tier, Vec::from_iter(keys.into_iter().filter_map(numeric)));
+        ServerControls {
+            pools: containers.pool_variables().into_iter().map(pool).filter(|(_, it)| !it.is_empty()).collect(),
+            quota_tier: Some(containers.target.clone()),
+            ..ServerControls::default()
         }
     }
 
     /// The tiers whose role is [`TierRole::Backend`].
     pub fn backend_tiers(&self) -> BTreeSet<String> {
+        if let Some(containers) = self.containers() {
+            let is_backend =
+                |tier: &&str| *tier != containers.target && TierRole::by_tier_name(tier) == TierRole::Backend;
+            return containers.tiers().filter(is_backend).map(str::to_owned).collect();
+        }
         let role =
             |tier| self.processes_of(tier).find_map(|process| process.role).unwrap_or(TierRole::by_tier_name(tier));
         self.stack().tiers().into_iter().filter(|tier| role(tier) == TierRole::Backend).map(str::to_owned).collect()

@@ -18,6 +18,7 @@ use crate::render::Pinner;
 use crate::scratch::Folders;
 
 /// An exported stack, in memory. Nothing has been written to disk yet.
+#[derive(Default)]
 pub struct ExportedStack {
     /// The address of each replica.
     pub addresses: Vec<SocketAddr>,

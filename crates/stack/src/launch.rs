@@ -12,7 +12,7 @@ use corewise_model::text::BadInput;
 
 use crate::part::PartRole;
 use crate::profile::{ProcessSpec, ReadinessSpec};
-use crate::ready::{Endpoint, ReadinessCheck};
+use crate::ready::{Endpoint, ReadinessCheck, ReadyStatus};
 use crate::setting::TemplateText;
 use crate::statements::Database;
 use crate::template::{self, Variables};
@@ -148,5 +148,6 @@ fn check(
         return refuse!("the readiness path {path:?} must start with / and hold no spaces, as in /health");
     }
     let timeout = Duration::from_secs(ready.seconds.unwrap_or(DEFAULT_READY_SECONDS).into());
-    Ok(ReadinessCheck { endpoint, path, any_status: ready.any_status, timeout })
+    let status = if ready.any_status { ReadyStatus::Any } else { ReadyStatus::Success };
+    Ok(ReadinessCheck { endpoint, path, host: None, status, timeout })
 }

@@ -45,14 +45,19 @@ impl OutputTail {
         Ok((Self(tail), writer))
     }
 
-    /// The last lines so far, without the control characters that could drive a terminal.
+    /// The last lines so far.
     pub fn text(&self) -> String {
         self.0.drain();
         let bytes = self.0.bytes.lock().unwrap_or_else(PoisonError::into_inner);
-        let text = String::from_utf8_lossy(&bytes).replace(|c: char| c.is_control() && c != '\n' && c != '\t', "");
-        let lines: Vec<&str> = text.trim().lines().collect();
-        lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+        last_lines(&String::from_utf8_lossy(&bytes))
     }
+}
+
+/// The end of a program's output, without the control characters that could drive a terminal.
+pub fn last_lines(output: &str) -> String {
+    let text = output.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "");
+    let lines: Vec<&str> = text.trim().lines().collect();
+    lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
 }
 
 impl Tail {

@@ -1,4 +1,4 @@
-//! Readiness checks of a started process.
+//! Readiness checks of a started server.
 
 use std::fmt::{self, Display};
 use std::io::{self, ErrorKind, Read, Write};
@@ -15,11 +15,22 @@ const SYSCALL_TIMEOUT: Duration = Duration::from_millis(50);
 pub struct ReadinessCheck {
     pub endpoint: Endpoint,
     pub path: Option<String>,
-    pub any_status: bool,
+    /// The Host header, if it is not the endpoint.
+    pub host: Option<String>,
+    pub status: ReadyStatus,
     pub timeout: Duration,
 }
 
-#[derive(PartialEq)]
+/// The statuses that show a server to be ready.
+#[derive(Clone, Copy)]
+pub enum ReadyStatus {
+    Success,
+    /// Any but those that a proxy gives while its application starts.
+    NoGatewayError,
+    Any,
+}
+
+#[derive(Clone, PartialEq)]
 pub enum Endpoint {
     Address(SocketAddr),
     Socket(PathBuf),
@@ -39,8 +50,13 @@ impl ReadinessCheck {
     pub fn attempt(&self, keep_waiting: impl FnMut() -> bool) -> Result<(), String> {
         let socket = self.connect().map_err(|error| format!("cannot connect to {}: {error}", self.endpoint))?;
         let Some(path) = &self.path else { return Ok(()) };
+        let is_ready = |status| match self.status {
+            ReadyStatus::Success => status < 400,
+            ReadyStatus::NoGatewayError => !(502..=504).contains(&status),
+            ReadyStatus::Any => true,
+        };
         match self.get(socket, path, keep_waiting) {
-            Ok(status) if status < 400 || self.any_status => Ok(()),
+            Ok(status) if is_ready(status) => Ok(()),
             Ok(status) => Err(format!("GET {path} gets status {status}")),
             Err(error) => Err(format!("GET {path} gets no HTTP response: {error}")),
         }
@@ -64,8 +80,11 @@ impl ReadinessCheck {
     }
 
     fn get(&self, mut socket: Socket, path: &str, mut keep_waiting: impl FnMut() -> bool) -> io::Result<u16> {
-        let host =
-            if matches!(self.endpoint, Endpoint::Address(_)) { self.endpoint.to_string() } else { "localhost".into() };
+        let host = match (&self.host, &self.endpoint) {
+            (Some(host), _) => host.clone(),
+            (None, Endpoint::Address(address)) => address.to_string(),
+            (None, Endpoint::Socket(_)) => "localhost".to_owned(),
+        };
         socket.write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n").as_bytes())?;
         let (mut reader, mut buffer) = (ResponseReader::new(false), [0; 16 * 1024]);
         loop {

@@ -40,16 +40,31 @@ impl Stack {
         assignment: HostAssignment,
     ) -> Result<ResolvedStack, BadInput> {
         let declared = &self.profile.settings;
-        if let Some(key) = given.keys().find(|key| !declared.contains_key(*key)) {
+        if let Some(key) = given.keys().find(|key| !declared.contains_key(*key) && self.containers.is_none()) {
             return Err(unknown(&format!("{} setting", self.name), key, declared.keys().map(String::as_str)));
         }
         if plan.workers_per_core.is_some() && !declared.contains_key(WORKERS) {
             return refuse!("placement.workers_per_core sets {{{{workers}}}}, which '{}' does not use", self.name);
         }
         let (stack, plan, given) = (self.clone(), plan.clone(), given.clone());
-        let (settings, parts, has_profiling_options) = Default::default();
-        let mut resolved =
-            ResolvedStack { stack, settings, parts, plan, given, preset, assignment, has_profiling_options };
+        let (settings, parts, has_profiling_options, containers) = Default::default();
+        let mut resolved = ResolvedStack {
+            stack,
+            settings,
+            parts,
+            plan,
+            given,
+            preset,
+            assignment,
+            has_profiling_options,
+            containers,
+        };
+        if let Some(stack) = &self.containers {
+            check_container_plan(&resolved.plan)?;
+            let deployment = stack.resolve(&resolved.given).map_err(|cause| cause.within(&self.name))?;
+            let (settings, parts) = (deployment.settings(), StackPart::all_of(&resolved.plan));
+            return Ok(ResolvedStack { settings, parts, containers: Some(deployment.into()), ..resolved });
+        }
         let host = resolved.host_variables();
         for part in StackPart::all_of(&resolved.plan) {
             let settings = resolved.resolve_settings(&part, &host)?;
@@ -60,6 +75,15 @@ impl Stack {
         resolved.check_addresses(&resolved.dry_run()?)?;
         resolved.suggestions()?;
         Ok(resolved)
+    }
+}
+
+/// All containers share the server's CPUs.
+fn check_container_plan(plan: &PlacementPlan) -> Result<(), BadInput> {
+    match &plan.replicas[..] {
+        [_, _, ..] => refuse!("placement.replicas does not apply to containers; use --set SERVICE.replicas=N"),
+        [only] if only.worker_cpus.len() > 1 => refuse!("placement.pin does not apply to containers"),
+        _ => Ok(()),
     }
 }
 

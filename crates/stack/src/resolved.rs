@@ -1,10 +1,13 @@
 //! A stack with a value for each of its settings and a placement for each of its parts.
 
+use corewise_model::deployment::CpuQuota;
 use corewise_model::placement::PlacementPlan;
 use corewise_model::settings::Settings;
+use corewise_model::text::BadInput;
 use serde::{Deserialize, Serialize};
 
 use crate::assignment::HostAssignment;
+use crate::containers::ContainerDeployment;
 use crate::part::{PartRole, StackPart};
 use crate::setting::SettingType;
 use crate::{Preset, Stack};
@@ -22,6 +25,7 @@ pub struct ResolvedStack {
     pub(crate) assignment: HostAssignment,
     /// Whether language runtimes get the options that the profiler needs, which slow them.
     pub(crate) has_profiling_options: bool,
+    pub(crate) containers: Option<Box<ContainerDeployment>>,
 }
 
 impl ResolvedStack {
@@ -32,6 +36,19 @@ impl ResolvedStack {
     /// The value of each setting. With several replicas, it is the first replica's.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// None if its tiers are processes.
+    pub fn containers(&self) -> Option<&ContainerDeployment> {
+        self.containers.as_deref()
+    }
+
+    /// Gives a CPU quota to the containers that get the load. One for processes is a host setting, and is not made here.
+    pub fn limit_containers(&mut self, quota: CpuQuota) -> Result<(), BadInput> {
+        let Some(containers) = &mut self.containers else { return Ok(()) };
+        containers.limit_cpus(quota)?;
+        self.settings = containers.settings();
+        Ok(())
     }
 
     pub fn add_profiling_options(&mut self) {

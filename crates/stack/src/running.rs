@@ -1,4 +1,4 @@
-//! Starts a stack's processes in order, monitors them, and stops them.
+//! A started stack, whichever runtime its tiers have.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -10,38 +10,36 @@ use corewise_host::TierProcesses;
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
 
-use crate::launch::Launch;
-use crate::part::StackPart;
-use crate::pinning::WorkerPinning;
+use crate::containers::{self, ContainerDeployment, StartedContainers};
+use crate::part::{LOOPBACK, StackPart};
 use crate::ports::Ports;
-use crate::program::Program;
+use crate::process_runtime::ProcessRuntime;
 use crate::ready::Endpoint;
 use crate::render::Pinner;
+use crate::runtime::TierRuntime;
 use crate::scratch::Folders;
-use crate::server_process::ServerProcess;
-use crate::{DocumentRoots, HeldListeners, ResolvedStack, StatementRecorder, certificate, profiling_options, readback};
+use crate::{DocumentRoots, HeldListeners, ResolvedStack, StatementRecorder, certificate, profiling_options};
 
-const VERSION_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A started stack that is ready. Dropping it stops all its processes, and waits until they have exited.
+/// A started stack that is ready. Dropping it stops all its tiers, and waits until they are gone.
 pub struct RunningStack {
     /// Where the first replica listens.
     pub address: SocketAddr,
+    /// The Host header of requests, if it is not that address.
+    pub authority: Option<String>,
     /// What a client must trust, as PEM, if the stack serves TLS.
     pub certificate: Option<String>,
     /// The text of each config, by file name.
     pub configs: BTreeMap<String, String>,
     /// The version of each program, by name.
     pub programs: BTreeMap<String, String>,
-    /// Whether one of the started processes listens on each address. It is not so for `docker run`.
+    /// Whether the started tiers are what listens on each address. It is not so for a command such as `docker run`.
     pub owns_listener: bool,
     /// The settings that did not read back correctly at the start.
     pub doubts: Vec<Doubt>,
     addresses: Vec<SocketAddr>,
-    processes: Vec<ServerProcess>,
-    pinning: WorkerPinning,
-    /// Declared after the processes, so that the data folders and site copies are removed after those have stopped.
-    _folders: (Vec<Folders>, DocumentRoots),
+    /// Where any of its tiers listens.
+    endpoints: Vec<Endpoint>,
+    runtime: Box<dyn TierRuntime>,
 }
 
 /// Starts each replica on a free port. `site` is the document root, and is only read. `scratch` is created if needed;
@@ -63,6 +61,9 @@ pub fn start_with(
     HeldListeners(held): HeldListeners,
     cancelled: &AtomicBool,
 ) -> Result<RunningStack, ServerFailure> {
+    if let Some(deployment) = &resolved.containers {
+        return RunningStack::of_containers(resolved, deployment, scratch, cancelled);
+    }
     let unusable = |error| ServerFailure::new(format!("cannot write to {}: {error}", scratch.display()));
     let prepare = |StackPart { role, .. }: &StackPart| {
         Folders::prepare(&role.folder(scratch), sites.of(role.index()), resolved.folders())
@@ -76,56 +77,63 @@ pub fn start_with(
     let mut files = rendered.configs.iter().chain(&rendered.files);
     files.try_for_each(|(name, text)| top.write(name, text)).map_err(unusable)?;
     if resolved.has_profiling_options {
-        profiling_options::add(&mut rendered.launches, top).map_err(unusable)?;
+        profiling_options::add(&mut rendered.launches, &top.scratch).map_err(unusable)?;
     }
-    let unmoved = Vec::from_iter(sites.doubt.clone());
-    let mut running = RunningStack {
+    let doubts = Vec::from_iter(sites.doubt.clone());
+    let certificate = resolved.serves_tls().then(|| certificate::generate(scratch)).transpose().map_err(unusable)?;
+    let serving = rendered.launches.iter().filter(|launch| !launch.once);
+    let endpoints = serving.map(|launch| launch.ready.endpoint.clone()).collect();
+    let for_clients = if resolved.assignment.is_back_end { &[][..] } else { &rendered.addresses };
+    let runtime = ProcessRuntime::start(rendered.launches, (folders, sites), for_clients, cancelled)?;
+    let running = RunningStack {
         address,
-        certificate: resolved.serves_tls().then(|| certificate::generate(scratch)).transpose().map_err(unusable)?,
+        authority: None,
+        certificate,
         configs: rendered.configs,
-        programs: BTreeMap::new(),
-        owns_listener: false,
-        doubts: Vec::new(),
+        programs: runtime.programs.clone(),
+        owns_listener: runtime.owns_listener,
+        doubts,
         addresses: rendered.addresses,
-        processes: Vec::new(),
-        pinning: WorkerPinning::default(),
-        _folders: (folders, sites),
+        endpoints,
+        runtime: Box::new(runtime),
     };
-    running.launch(rendered.launches, cancelled)?;
-    let pids: Vec<i32> = running.pids().into_values().flatten().collect();
-    let listens = |address: &SocketAddr| readback::listens(&pids, address.port());
-    running.owns_listener = resolved.assignment.is_back_end || running.addresses.iter().all(listens);
-    running.pinning = WorkerPinning::new(&running.processes);
-    running.crashed().map_or(Ok(()), Err)?;
-    running.doubts = running.read_back(unmoved);
-    Ok(running)
-}
-
-fn version(launch: &Launch, cancelled: &AtomicBool) -> Option<(String, String)> {
-    let output = Program::run(launch.version.as_ref()?, &launch.place, VERSION_TIMEOUT, cancelled).ok()?;
-    Some((launch.run.name(), output.lines().next()?.to_owned()))
+    running.checked()
 }
 
 impl RunningStack {
-    /// The replicas start each process of the profile in parallel, so that many take little longer than one.
-    fn launch(&mut self, launches: Vec<Launch>, cancelled: &AtomicBool) -> Result<(), ServerFailure> {
-        let (mut launches, mut ready) = (launches.into_iter().peekable(), 0);
-        while let Some(launch) = launches.next() {
-            let is_last_of_step = launches.peek().is_none_or(|next| next.place.start_order != launch.place.start_order);
-            if !self.programs.contains_key(&launch.run.name()) {
-                self.programs.extend(version(&launch, cancelled));
-            }
-            if launch.once {
-                Program::run(&launch.run, &launch.place, launch.ready.timeout, cancelled)?;
-            } else {
-                self.processes.push(ServerProcess::start(launch)?);
-            }
-            if is_last_of_step {
-                self.processes[ready..].iter_mut().try_for_each(|process| process.await_start(cancelled))?;
-                ready = self.processes.len();
-            }
-        }
-        Ok(())
+    fn of_containers(
+        resolved: &ResolvedStack,
+        deployment: &ContainerDeployment,
+        scratch: &Path,
+        cancelled: &AtomicBool,
+    ) -> Result<Self, ServerFailure> {
+        let place = containers::Placement {
+            cpus: resolved.plan.server.clone(),
+            ip: resolved.parts.first().map_or(LOOPBACK, StackPart::ip),
+            has_profiling_options: resolved.has_profiling_options,
+        };
+        let StartedContainers { runtime, addresses, authority, programs, doubts } =
+            containers::start(deployment, &place, scratch, cancelled)?;
+        let running = Self {
+            address: *addresses.first().ok_or_else(|| ServerFailure::new("the stack has no replica"))?,
+            authority: Some(authority),
+            certificate: None,
+            // A resolved compose file holds the values of its variables, which are often secret.
+            configs: BTreeMap::new(),
+            programs,
+            owns_listener: true,
+            doubts,
+            endpoints: addresses.iter().copied().map(Endpoint::Address).collect(),
+            addresses,
+            runtime: Box::new(runtime),
+        };
+        running.checked()
+    }
+
+    fn checked(mut self) -> Result<Self, ServerFailure> {
+        self.crashed().map_or(Ok(()), Err)?;
+        self.doubts = self.read_back(self.doubts.clone());
+        Ok(self)
     }
 
     /// Where each replica listens.
@@ -133,40 +141,35 @@ impl RunningStack {
         self.addresses.clone()
     }
 
-    /// Whether a process of each listens at the same address or socket, so that one may be answering for the other.
+    /// Whether a tier of each listens at the same address or socket, so that one may be answering for the other.
     pub fn collides_with(&self, other: &Self) -> bool {
-        let is_taken =
-            |endpoint: &Endpoint| other.processes.iter().any(|process| process.launch.ready.endpoint == *endpoint);
-        self.processes.iter().map(|process| &process.launch.ready.endpoint).any(is_taken)
+        self.endpoints.iter().any(|endpoint| other.endpoints.contains(endpoint))
     }
 
-    /// Stops its processes from running until [`resume`](Self::resume). A server that they only launched keeps running.
+    /// Stops its tiers from running until [`resume`](Self::resume). A server that they only launched keeps running.
     pub fn suspend(&mut self) {
         if self.owns_listener {
-            self.processes
-                .iter_mut()
-                .rev()
-                .for_each(|process| process.suspension.suspend(process.program.supervisor()));
+            self.runtime.suspend();
         }
     }
 
     pub fn resume(&mut self) {
-        self.processes.iter_mut().for_each(|process| process.suspension.resume());
+        self.runtime.resume();
     }
 
     /// The CPU time that being suspended and resumed has cost a tier so far. It grows with the number of workers.
     pub fn suspension_cost(&self, tier: &str) -> Duration {
-        self.processes.iter().filter(|process| process.launch.tier == tier).map(|process| process.suspension.cost).sum()
+        self.runtime.suspension_cost(tier)
     }
 
     /// The settings that did not read back correctly, at the start or now.
     pub fn doubts_so_far(&self) -> Vec<Doubt> {
-        self.read_back(self.doubts.iter().cloned().chain(self.pinning.no_effect_doubt()).collect())
+        self.read_back(self.doubts.iter().cloned().chain(self.runtime.no_effect_doubt()).collect())
     }
 
     /// Adds the doubts that are not yet in the list.
     fn read_back(&self, mut doubts: Vec<Doubt>) -> Vec<Doubt> {
-        for doubt in self.processes.iter().flat_map(ServerProcess::read_back).chain(self.pinning.read_back()) {
+        for doubt in self.runtime.read_back() {
             if !doubts.contains(&doubt) {
                 doubts.push(doubt);
             }
@@ -176,46 +179,22 @@ impl RunningStack {
 
     /// The processes of each tier, as they are now.
     pub fn pids(&self) -> BTreeMap<&str, Vec<i32>> {
-        self.by_tier(Program::pids)
+        self.runtime.pids()
     }
 
-    /// The processes of each tier, for CPU accounting. If the listener is not among the started processes, their CPU
-    /// time is not the server's, and the tiers are marked unavailable.
+    /// The processes of each tier, for CPU accounting.
     pub fn tier_processes(&self) -> Vec<TierProcesses> {
-        let of_tier = |(tier, supervisors): (&str, Vec<i32>)| match self.owns_listener {
-            true => TierProcesses::supervised_by(tier, &supervisors),
-            false => {
-                TierProcesses::unavailable(tier, "the process that listens is not among those that corewise started")
-            }
-        };
-        self.by_tier(|program| vec![program.supervisor()]).into_iter().map(of_tier).collect()
+        self.runtime.tier_processes()
     }
 
     /// Has its databases collect statement statistics. This may be slow, so call it before the load begins.
     pub fn record_statements(&self) -> StatementRecorder {
-        StatementRecorder::attach(&self.processes)
+        self.runtime.record_statements()
     }
 
-    fn by_tier(&self, ids: impl Fn(&Program) -> Vec<i32>) -> BTreeMap<&str, Vec<i32>> {
-        let mut tiers = BTreeMap::<_, Vec<_>>::new();
-        for process in &self.processes {
-            tiers.entry(process.launch.tier.as_str()).or_default().extend(ids(&process.program));
-        }
-        tiers
-    }
-
-    /// A process that has exited unexpectedly, with its last output. The stack should then be restarted. This also pins
+    /// A tier that has ended unexpectedly, with its last output. The stack should then be restarted. This also pins
     /// new workers, so call it several times a second.
     pub fn crashed(&mut self) -> Option<ServerFailure> {
-        self.pinning.pin_new_workers();
-        self.processes.iter_mut().find_map(|process| process.crashed(self.owns_listener))
-    }
-}
-
-impl Drop for RunningStack {
-    fn drop(&mut self) {
-        self.resume();
-        // Last started, first stopped, so that no tier outlives one that it calls.
-        while self.processes.pop().is_some() {}
+        self.runtime.crashed()
     }
 }

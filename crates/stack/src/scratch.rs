@@ -35,8 +35,9 @@ impl Drop for Cleanup {
     }
 }
 
-/// Removes the data folders of the stack that ran in `scratch`. Only one that was killed leaves any.
-pub fn remove_data_folders(scratch: &Path) {
+/// Removes the containers and data folders of the stack that ran in `scratch`. Only one that was killed leaves any.
+pub fn remove_leftovers(scratch: &Path) {
+    crate::containers::remove_abandoned(scratch);
     let entries = fs::read_dir(scratch).into_iter().flatten().flatten();
     let replicas = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(REPLICA_FOLDER));
     replicas.map(|entry| entry.path()).chain([scratch.to_owned()]).for_each(|folder| remove_linked(&folder));

@@ -10,6 +10,7 @@ use corewise_model::text::{BadInput, read_text_file, unknown};
 use include_dir::{Dir, include_dir};
 use serde::{Deserialize, Serialize};
 
+use crate::containers::{ContainerOptions, ContainerStack, is_compose_file};
 use crate::profile::{ProcessSpec, StackProfile};
 use crate::setting::SettingType;
 
@@ -33,6 +34,9 @@ pub struct Stack {
     /// Not sent to agents, which do not need it.
     #[serde(skip)]
     pub(crate) own: UserDefined,
+    /// With this, its tiers are containers and its profile is empty. Agents get it resolved.
+    #[serde(skip)]
+    pub(crate) containers: Option<ContainerStack>,
 }
 
 /// The part of a stack that the user wrote, as opposed to what ships with corewise.
@@ -70,14 +74,25 @@ impl Stack {
         Self::names().any(|shipped| shipped == name)
     }
 
-    /// One of [`Self::names`], or else a folder. `./nginx` is the folder.
+    /// One of [`Self::names`], or else a folder or a compose file. `./nginx` is the folder.
     pub fn find(name: &str) -> Result<Self, BadInput> {
+        if is_compose_file(name) {
+            return Self::of_containers(ContainerOptions { compose_file: Some(name.to_owned()), ..Default::default() });
+        }
         let source = StackSource::find(name, Path::new(""))?;
         let mut stack = Self { name: name.to_owned(), ..Self::default() };
         stack.add(&source, "", &mut 0)?;
         let locate = |error: BadInput| error.within(source.folder.join(PROFILE).display());
         stack.profile.check_whole(&stack.configs).map_err(locate)?;
         Ok(stack)
+    }
+
+    /// A compose file or an image.
+    pub fn of_containers(options: ContainerOptions) -> Result<Self, BadInput> {
+        let containers = ContainerStack::new(options.clone())?;
+        let files = options.compose_file.map(PathBuf::from).zip(containers.file.clone().map(|file| file.text));
+        let own = UserDefined { files: files.into_iter().collect(), processes: Vec::new() };
+        Ok(Self { name: containers.name(), own, containers: Some(containers), ..Self::default() })
     }
 
     /// Adds a profile over those that it extends. Its templates' names start with `prefix`.
@@ -145,7 +160,12 @@ impl Stack {
 
     /// The names of its settings, each with what it does.
     pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.profile.settings.iter().map(|(name, setting)| (name.as_str(), setting.description.as_str()))
+        let variables = self.containers.iter().flat_map(ContainerStack::variables).map(|name| (name, "A variable"));
+        self.profile
+            .settings
+            .iter()
+            .map(|(name, setting)| (name.as_str(), setting.description.as_str()))
+            .chain(variables)
     }
 }
 

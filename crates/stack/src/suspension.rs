@@ -18,7 +18,7 @@ const SETTLE_TIME_PER_THREAD: Duration = Duration::from_micros(100);
 /// stopped child.
 #[derive(Default)]
 pub struct Suspension {
-    /// The children of the supervisor, then their children, and so on. Empty while the program runs.
+    /// The first processes, then their children, and so on. Empty while the program runs.
     generations: Vec<Vec<Process>>,
     /// The CPU time that stopping and continuing has cost the processes so far.
     pub cost: Duration,
@@ -30,12 +30,12 @@ struct Process {
 }
 
 impl Suspension {
-    /// Stops the descendants of a supervisor, unless they are stopped already.
-    pub fn suspend(&mut self, supervisor: i32) {
+    /// Stops these processes and their descendants, unless they are stopped already.
+    pub fn suspend(&mut self, roots: impl FnOnce() -> Vec<i32>) {
         if !self.generations.is_empty() {
             return;
         }
-        let mut next = process::children_of_thread(supervisor, supervisor);
+        let mut next = roots();
         while !next.is_empty() {
             let with_threads = |pid| Process { pid, threads: process::threads(pid).collect() };
             let generation: Vec<_> = next.into_iter().map(with_threads).collect();

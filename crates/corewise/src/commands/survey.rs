@@ -95,7 +95,7 @@ fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), CommandError> {
         return refused("survey tunes for one workload, so it takes no 'across'; corewise tune does");
     }
     run.budget.get_or_insert(DEFAULT_BUDGET);
-    if target.url.is_none() && target.command.is_none() {
+    if target.url.is_none() && target.command.is_none() && !target.names_containers() {
         deployment.preset.get_or_insert_default();
     }
     deployment.cores.sort();

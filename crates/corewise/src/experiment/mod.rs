@@ -106,7 +106,7 @@ impl ExperimentBuilder {
                 redactor.url(&format!("{scheme}{}", &url[url::Position::AfterScheme..]))
             }
             Target::Stack(stack) if stack.name() == BUILTIN_STACK => "the built-in server".to_owned(),
-            Target::Command(stack) | Target::Stack(stack) => stack.name().to_owned(),
+            Target::Command(stack) | Target::Stack(stack) | Target::Containers(stack) => stack.name().to_owned(),
         };
         let name = name.map(|name| name + ": ").unwrap_or_default();
         let protocol = match study.protocol() {
@@ -159,7 +159,7 @@ impl Experiment {
             let study = self.study.changed_by(deployment)?;
             let mut target = study.check()?;
             // A stack folder that is edited during the run must not change what is measured.
-            if let Target::Stack(stack) = &mut target
+            if let Target::Stack(stack) | Target::Containers(stack) = &mut target
                 && let Some(at_start) = self.stacks.iter().find(|at_start| at_start.name() == stack.name())
             {
                 stack.clone_from(at_start);

@@ -7,6 +7,7 @@ use corewise_lab::{
     Cluster, ClusterHost, ClusterPlacement, DeploymentSetup, GeneratorHost, ServerHost, ServerProcesses,
     ServerUnderTest,
 };
+use corewise_model::deployment::CpuQuota;
 use corewise_model::placement::{NicAssignment, PlacementPlan};
 use corewise_model::refuse;
 use corewise_model::results::{CommandError, ErrorCode};
@@ -41,7 +42,7 @@ pub fn build(
             let on_host = |plan| ServerHost { server: server.clone(), watched: None, plan, host_settings: None };
             (plans.into_iter().map(|plan| plan.map(on_host)).collect(), resources)
         }
-        Target::Command(stack) | Target::Stack(stack) => {
+        Target::Command(stack) | Target::Stack(stack) | Target::Containers(stack) => {
             let ClusterPlacement { plans, generators: resources } = placement::place(hosts, study, None)?;
             (server_parts(hosts, study, stack, plans, listen)?, resources)
         }
@@ -72,7 +73,7 @@ fn server_parts(
         }
     }
     let mut settings = deployment.stack_settings();
-    if study.uses_http2() && stack.settings().any(|(name, _)| name == "http2") {
+    if study.uses_http2() && !target.names_containers() && stack.settings().any(|(name, _)| name == "http2") {
         settings.entry("http2".to_owned()).or_insert("true".to_owned());
     }
     if hosts.servers.len() > 1 && (run.export.is_some() || target.pid.is_some() || target.cgroup.is_some()) {
@@ -90,7 +91,9 @@ fn server_parts(
             .resolve_for_host(&settings, deployment.preset.unwrap_or_default(), &plan, assignment)
             .map_err(named)?;
         host.check_stack(&mut resolved)?;
-        let host_settings = host_settings(deployment, host, &plan).map_err(named)?;
+        let mut quota = deployment.cpu_quota.last().copied();
+        quota.take_if(|_| target.names_containers()).map_or(Ok(()), |quota| resolved.limit_containers(quota))?;
+        let host_settings = host_settings(deployment, quota, host, &plan).map_err(named)?;
         Ok(ServerHost { server: ServerUnderTest::Stack(resolved.into()), watched: None, plan, host_settings })
     };
     let each = hosts.servers.iter().zip(plans).zip(assignments);
@@ -100,10 +103,11 @@ fn server_parts(
 /// The kernel settings that `--tune-host` is to make on a host.
 fn host_settings(
     keys: &DeploymentKeys,
+    mut quota: Option<CpuQuota>,
     host: &ClusterHost,
     plan: &PlacementPlan,
 ) -> Result<Option<HostSettings>, BadInput> {
-    let (mut given, mut quota) = (keys.settings_under(HOST_PREFIX), keys.cpu_quota.last().copied());
+    let mut given = keys.settings_under(HOST_PREFIX);
     if !host.tiers.is_empty() {
         // The other settings apply only to the hosts that clients connect to.
         given.retain(|key, _| key.ends_with("sysctls") || key.ends_with("_frequency"));

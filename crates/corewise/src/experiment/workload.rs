@@ -203,7 +203,7 @@ fn plain_requests(traffic: &TrafficKeys, target: &Target, is_tcp: bool) -> Reque
     match (&traffic.path, target) {
         (Some(path), _) => only(path),
         (None, Target::Url(url)) => only(&Path::new(&url[Position::BeforePath..Position::AfterQuery])),
-        (None, Target::Command(_)) => only(&Path::new("/")),
+        (None, Target::Command(_) | Target::Containers(_)) => only(&Path::new("/")),
         (None, Target::Stack(stack)) if stack.is_dynamic() && !is_tcp => site::files_and_pages(),
         (None, Target::Stack(_)) => site::small_file(),
     }

@@ -1,4 +1,5 @@
-//! An argument of `compare`: `[NAME=]` and then a URL, `stack:NAME`, `command:LINE`, `set:KEY=VALUE ...` or a run folder.
+//! An argument of `compare`: `[NAME=]` and then a URL, `stack:NAME`, `image:NAME`, `command:LINE`, `set:KEY=VALUE ...`
+//! or a run folder.
 
 use std::fmt::{self, Display};
 
@@ -14,6 +15,7 @@ pub struct Candidate<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CandidateKind {
     Stack,
+    Image,
     Command,
     /// The study's own target with other settings.
     Settings,
@@ -24,6 +26,7 @@ impl CandidateKind {
     pub fn prefix(self) -> &'static str {
         match self {
             Self::Stack => "stack:",
+            Self::Image => "image:",
             Self::Command => "command:",
             Self::Settings => "set:",
             Self::UrlOrFolder => "",
@@ -36,7 +39,7 @@ impl<'a> Candidate<'a> {
     pub fn parse(text: &'a str) -> Self {
         let named = text.split_once('=').filter(|(name, _)| !name.trim().is_empty() && !name.contains([':', '?']));
         let (name, rest) = named.map_or((None, text), |(name, rest)| (Some(name), rest));
-        let prefixed = [CandidateKind::Stack, CandidateKind::Command, CandidateKind::Settings];
+        let prefixed = [CandidateKind::Stack, CandidateKind::Image, CandidateKind::Command, CandidateKind::Settings];
         let kind =
             prefixed.into_iter().find(|kind| rest.starts_with(kind.prefix())).unwrap_or(CandidateKind::UrlOrFolder);
         Self { name, kind, spec: &rest[kind.prefix().len()..] }
@@ -66,6 +69,7 @@ mod tests {
             ("set:workers=2", None, Settings, "workers=2"),
             ("two workers=set:workers=2", Some("two workers"), Settings, "workers=2"),
             ("command:env A=b app", None, Command, "env A=b app"),
+            ("old=image:shop:1.2", Some("old"), Image, "shop:1.2"),
             ("HTTP/2=stack:nginx", Some("HTTP/2"), Stack, "nginx"),
             ("http://host/a=b?c=d", None, UrlOrFolder, "http://host/a=b?c=d"),
             ("old=localhost:80/?a=b", Some("old"), UrlOrFolder, "localhost:80/?a=b"),

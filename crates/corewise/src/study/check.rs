@@ -89,7 +89,10 @@ impl Study {
             Target::Url(_) if deployment.on.len() > 1 || !tiers.is_empty() => {
                 refuse!("with a URL, --on names the one host on which to watch the server")
             }
-            Target::Url(_) => Ok(()),
+            Target::Containers(_) if !deployment.on.is_empty() => {
+                refuse!("containers start on this host; run corewise on theirs, and send the load with --agent")
+            }
+            Target::Url(_) | Target::Containers(_) => Ok(()),
             Target::Command(stack) | Target::Stack(stack) => {
                 let hint = |cause| BadInput(format!("--on: {cause}; --on with no tier takes the rest of the stack"));
                 tiers.iter().try_for_each(|tier| stack.check_movable(tier)).map_err(hint)

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use corewise_model::text::{BadInput, parse_toml, unknown};
 use corewise_model::{FORMAT_VERSION, refuse};
+use corewise_stack::is_compose_file;
 use serde::de::{self, DeserializeOwned, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{BUILTIN_WORKLOADS, DeploymentKeys, RunKeys, Study, TargetKeys, TrafficKeys};
 
 /// A flag for one of these replaces them all.
-const TARGET_KEYS: [&str; 3] = ["url", "stack", "command"];
+const TARGET_KEYS: [&str; 4] = ["url", "stack", "image", "command"];
 
 #[derive(Deserialize)]
 struct Version {
@@ -52,7 +53,7 @@ impl Study {
     pub(super) fn relative_to(mut self, folder: &Path) -> Self {
         let join = |path: &str| folder.join(path).display().to_string();
         let Self { target, traffic, deployment, .. } = &mut self;
-        let stack = target.stack.iter_mut().filter(|stack| stack.contains('/'));
+        let stack = target.stack.iter_mut().filter(|stack| stack.contains('/') || is_compose_file(stack));
         let workload = traffic.workload.iter_mut().filter(|name| !BUILTIN_WORKLOADS.contains(&name.as_str()));
         stack.chain(workload).chain(&mut traffic.recordings).for_each(|path| *path = join(path));
         let paths =

@@ -28,7 +28,7 @@ use corewise_model::results::scale::ScaleStep;
 use corewise_model::slo::SloSpec;
 use corewise_model::text::BadInput;
 use corewise_model::units::{Count, Rate, Span};
-use corewise_stack::Preset;
+use corewise_stack::{EngineKind, Preset};
 use corewise_workload::request::{Header, Method, Path};
 use corewise_workload::schedule::Arrivals;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,7 @@ pub const BUILTIN_WORKLOADS: [&str; 4] = ["default", "tcp", "static", "support"]
 const REQUESTS: &str = "Requests";
 const STREAMS: &str = "Streams, gRPC and WebSocket";
 const CONNECTIONS: &str = "Connections";
+const CONTAINERS: &str = "Containers";
 const HOSTS: &str = "Other hosts (SPEC is ssh://HOST, slurm:OPTIONS, k8s:NAMESPACE/POD or exec:PREFIX)";
 
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize)]
@@ -72,13 +73,16 @@ pub struct Study {
 pub struct TargetKeys {
     /// The URL of a server that is already running: http://, grpc:// or ws://, with an s for TLS
     pub url: Option<String>,
-    /// A stack to start: a name such as nginx, or a folder with a stack.toml
-    #[arg(long, value_name = "NAME|DIR")]
+    /// A stack to start: a name such as nginx, a folder with a stack.toml, or a compose file
+    #[arg(long, value_name = "NAME|DIR|FILE")]
     pub stack: Option<String>,
+    /// A container image to start; with a compose file, it replaces the image of the service that gets the load
+    #[arg(long, value_name = "NAME")]
+    pub image: Option<String>,
     /// A command that starts the server, run without a shell; it may use {{port}}, {{address}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key
     #[arg(long)]
     pub command: Option<String>,
-    /// An environment variable for the command (repeatable); {{env.NAME}} is filled in but never stored
+    /// An environment variable for the command or image (repeatable); {{env.NAME}} is filled in but never stored
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     #[serde(with = "pairs", skip_serializing_if = "Vec::is_empty")]
     pub env: Vec<(String, String)>,
@@ -121,6 +125,20 @@ pub struct TargetKeys {
     #[arg(short = 'k', long)]
     #[serde(skip_serializing_if = "Not::not")]
     pub insecure: bool,
+
+    /// The service of the compose file that gets the load [default: the one that publishes an HTTP port]
+    #[arg(long, value_name = "NAME", help_heading = CONTAINERS)]
+    pub service: Option<String>,
+    /// The port within the container that gets the load [default: the one that is published or exposed]
+    #[arg(long, value_name = "PORT", help_heading = CONTAINERS, value_parser = clap::value_parser!(u16).range(1..))]
+    pub container_port: Option<u16>,
+    /// What runs the containers: docker or podman [default: the first that responds]
+    #[arg(long, value_name = "NAME", help_heading = CONTAINERS)]
+    pub engine: Option<EngineKind>,
+    /// Let the containers change what corewise cannot copy: external volumes, sockets and large bind mounts
+    #[arg(long, help_heading = CONTAINERS)]
+    #[serde(skip_serializing_if = "Not::not")]
+    pub allow_shared_mounts: bool,
 
     /// The arguments of `compare`.
     #[arg(skip)]
@@ -224,7 +242,7 @@ pub struct DeploymentKeys {
     #[arg(long, value_name = "N", value_delimiter = ',')]
     #[serde(with = "bare_if_one", skip_serializing_if = "Vec::is_empty")]
     pub cores: Vec<Count>,
-    /// The server's cgroup CPU limit, such as 0.5; scale takes a list; needs --tune-host
+    /// The server's cgroup CPU limit, such as 0.5; scale takes a list; needs --tune-host, except for containers
     #[arg(long, value_name = "CPUS", value_delimiter = ',')]
     #[serde(with = "bare_if_one", skip_serializing_if = "Vec::is_empty")]
     pub cpu_quota: Vec<CpuQuota>,

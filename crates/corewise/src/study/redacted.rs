@@ -98,7 +98,7 @@ impl Study {
 
     /// The study's stack, with its folder relative to `directory`. None for another kind of target, or if it cannot be read.
     pub fn stack_in(&self, directory: &Path) -> Option<Stack> {
-        let is_builtin = self.target.url.is_none() && self.target.command.is_none();
+        let is_builtin = self.target.url.is_none() && self.target.command.is_none() && self.target.image.is_none();
         let name = self.target.stack.as_deref().or(is_builtin.then_some(BUILTIN_STACK))?;
         let folder = directory.join(name);
         Stack::find(if Stack::is_shipped(name) { name } else { folder.to_str()? }).ok()
@@ -157,7 +157,7 @@ impl Study {
         match candidate.kind {
             CandidateKind::Command => redactor.command(candidate.spec),
             CandidateKind::Settings => Vec::from_iter(candidate.spec.split(' ').map(labelled)).join(" "),
-            CandidateKind::Stack => candidate.spec.to_owned(),
+            CandidateKind::Stack | CandidateKind::Image => candidate.spec.to_owned(),
             CandidateKind::UrlOrFolder => redactor.url(candidate.spec),
         }
     }

@@ -1,4 +1,4 @@
-//! The server that a study names: a URL, a command or a stack.
+//! The server that a study names: a URL, a command, a stack or containers.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::refuse;
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
-use corewise_stack::{ServerCommand, Stack};
+use corewise_stack::{ContainerOptions, ServerCommand, Stack, is_compose_file};
 use url::Url;
 
 use super::address::{ProtocolName, other_scheme, parse_url};
@@ -27,12 +27,17 @@ pub enum Target {
     Command(Stack),
     /// It serves the site that corewise generates.
     Stack(Stack),
+    /// A compose file or an image.
+    Containers(Stack),
 }
 
 impl Target {
     /// What corewise starts; none for a URL.
     pub fn into_stack(self) -> Option<Stack> {
-        if let Self::Command(stack) | Self::Stack(stack) = self { Some(stack) } else { None }
+        match self {
+            Self::Url(_) => None,
+            Self::Command(stack) | Self::Stack(stack) | Self::Containers(stack) => Some(stack),
+        }
     }
 
     /// Whether it is a stack that comes with corewise, and so holds none of the user's data.
@@ -44,6 +49,36 @@ impl Target {
 impl TargetKeys {
     pub fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> + Clone {
         self.candidates.iter().map(|text| Candidate::parse(text))
+    }
+
+    pub fn compose_file(&self) -> Option<&str> {
+        self.stack.as_deref().filter(|name| is_compose_file(name))
+    }
+
+    pub fn names_containers(&self) -> bool {
+        self.image.is_some() || self.compose_file().is_some()
+    }
+
+    /// Whether the candidates are images for a service of the study's own compose file.
+    pub fn compares_images_in_file(&self) -> bool {
+        let is_within = |candidate: Candidate| matches!(candidate.kind, CandidateKind::Image | CandidateKind::Settings);
+        self.compose_file().is_some() && self.candidates().all(is_within)
+    }
+
+    fn container_options(&self) -> Result<ContainerOptions, BadInput> {
+        let filled = |(name, value): &(String, String)| {
+            Ok((name.clone(), String::from_utf8_lossy(&variables::expand(value.as_bytes())?).into_owned()))
+        };
+        Ok(ContainerOptions {
+            compose_file: self.stack.clone(),
+            image: self.image.clone(),
+            service: self.service.clone(),
+            port: self.container_port,
+            env: self.env.iter().map(filled).collect::<Result<_, BadInput>>()?,
+            ready: self.ready.as_ref().map(ToString::to_string),
+            engine: self.engine,
+            allows_shared_mounts: self.allow_shared_mounts,
+        })
     }
 
     /// Whether the target or a candidate is a stack folder of the user's.
@@ -89,11 +124,10 @@ impl Study {
             ("--cert", target.cert.is_some()),
             ("--unix-socket", target.unix_socket.is_some()),
         ];
-        let for_command = [
-            ("--env", !target.env.is_empty()),
-            ("--ready", target.ready.is_some()),
-            ("--stop-command", target.stop_command.is_some()),
-        ];
+        let for_containers =
+            [("--container-port", target.container_port.is_some()), ("--engine", target.engine.is_some())];
+        let for_compose =
+            [("--service", target.service.is_some()), ("--allow-shared-mounts", target.allow_shared_mounts)];
         let for_started = [
             ("--set", deployment.set.iter().any(|(key, _)| !is_workload_key(key))),
             ("--cores", !deployment.cores.is_empty()),
@@ -109,9 +143,38 @@ impl Study {
             forbid(&for_url, "goes with a URL")?;
         }
         if target.command.is_none() {
-            forbid(&for_command, "goes with --command")?;
+            let is_image_alone = target.image.is_some() && target.stack.is_none();
+            forbid(
+                &[("--env", !target.env.is_empty() && !is_image_alone)],
+                "goes with --command, or with --image alone",
+            )?;
+            forbid(
+                &[("--ready", target.ready.is_some() && !target.names_containers())],
+                "goes with --command or containers",
+            )?;
+            forbid(&[("--stop-command", target.stop_command.is_some())], "goes with --command")?;
+        }
+        // Among several kinds of candidate, these flags apply to the containers.
+        let is_containers = |it: Candidate| {
+            it.kind == CandidateKind::Image || it.spec_of(CandidateKind::Stack).is_some_and(is_compose_file)
+        };
+        if !target.candidates().any(is_containers) {
+            forbid(
+                if target.names_containers() { &[] } else { &for_containers },
+                "goes with a compose file or --image",
+            )?;
+        }
+        if target.compose_file().is_none()
+            && !target.candidates().any(|it| it.spec_of(CandidateKind::Stack).is_some_and(is_compose_file))
+        {
+            forbid(&for_compose, "goes with a compose file")?;
         }
         match (&target.url, &target.stack, &target.command) {
+            (None, stack, None) if target.names_containers() && stack.as_deref().is_none_or(is_compose_file) => {
+                forbid(&for_stack, "does not apply to containers")?;
+                Stack::of_containers(target.container_options()?).map(Target::Containers)
+            }
+            _ if target.image.is_some() => refuse!("--image goes alone, or with a compose file as --stack"),
             (Some(url), None, None) => {
                 let reason = "changes the deployment, which corewise cannot do to a URL; use --stack or --command";
                 forbid(&[&for_started[..], &for_stack].concat(), reason)?;
@@ -130,7 +193,7 @@ impl Study {
                 Stack::of_command(&command, &deployment.stack_settings()).map(Target::Command)
             }
             (None, stack, None) => Stack::find(stack.as_deref().unwrap_or(BUILTIN_STACK)).map(Target::Stack),
-            _ => refuse!("give one target only: a URL, --stack or --command"),
+            _ => refuse!("give one target only: a URL, --stack, --image or --command"),
         }
     }
 
@@ -140,7 +203,10 @@ impl Study {
         let Self { target, deployment, .. } = &mut study;
         if let Some(candidate) = change.candidate.and_then(|index| self.target.candidates().nth(index)) {
             let spec = |kind| candidate.spec_of(kind).map(str::to_owned);
-            target.stack = spec(CandidateKind::Stack);
+            if !self.target.compares_images_in_file() {
+                target.stack = spec(CandidateKind::Stack);
+            }
+            target.image = spec(CandidateKind::Image);
             target.command = spec(CandidateKind::Command);
             target.url = spec(CandidateKind::UrlOrFolder);
         }

@@ -7,6 +7,7 @@ mod bad_input;
 mod browser;
 mod capacity;
 mod compare;
+mod containers;
 mod cost;
 mod dispatch;
 mod docs;

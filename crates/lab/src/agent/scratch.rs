@@ -78,6 +78,6 @@ fn remove_abandoned() {
 }
 
 fn remove(folder: &Path) {
-    corewise_stack::remove_data_folders(folder);
+    corewise_stack::remove_leftovers(folder);
     drop(fs::remove_dir_all(folder));
 }

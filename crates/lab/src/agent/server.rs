@@ -116,7 +116,8 @@ impl<'a> ServerRole<'a> {
             return Ok(Err(ServerFailure::new("it listens where another deployment does")));
         }
         let started = StackMetadata { configs: stack.configs.clone(), programs: stack.programs.clone() };
-        let listening = StartedStack { addresses: stack.addresses(), certificate: stack.certificate.clone(), started };
+        let (authority, certificate) = (stack.authority.clone(), stack.certificate.clone());
+        let listening = StartedStack { addresses: stack.addresses(), authority, certificate, started };
         let server = self::server(&mut self.servers, slot)?;
         server.stack = Some(stack);
         self.tuner.as_mut().map_or(Ok(()), |tuner| tuner.limit_tiers(&server.tier_processes()))?;

@@ -214,6 +214,13 @@ registry! {
             cause: "It listens at the URL, and an application that it passes requests to is not counted.",
             remedy: "If there is one, name it with --pid, or both with --cgroup.",
         };
+        /// The load reached a container through the engine's proxy. Use an engine that runs as root on this host.
+        USERLAND_PROXY: Warning = userland_proxy(engine: &str) {
+            symptom: format!("The load went through a port that {engine} publishes, so its proxy was measured too."),
+            cause: "The container's own address cannot be reached from here, as with a rootless engine or one in a \
+                    virtual machine. The proxy adds latency, and its CPU time is in no tier.",
+            remedy: "Use an engine that runs as root on this host.",
+        };
         /// An affinity, memory policy, worker count or backlog reads back differently. Check what overrides it.
         SETTING_DID_NOT_TAKE: Warning = setting_did_not_take(setting: &str, wanted: &str, found: &str) {
             symptom: format!("{setting} was set to {wanted} but reads back as {found}."),

@@ -177,8 +177,13 @@ fn plan<'a>(deployment: &Deployment, history: &[&'a Trial]) -> Option<&'a Placem
 /// Converts a share of the server's CPUs to a share of its CPU quota, if it has one.
 fn of_quota(share: Share, (deployment, found): &Measured) -> Option<Share> {
     let Some(quota) = deployment.cpu_quota else { return Some(share) };
-    let cpus = found.evidence.trials.iter().rev().find_map(|trial| trial.measurement())?.server_cpu_count() as f64;
-    Some(Share::of(share.0 * cpus, quota.cpus().min(cpus)))
+    let (trial, measured) = found.evidence.trials.iter().rev().find_map(|it| Some((it, it.measurement()?)))?;
+    let limited = match trial.controls.as_ref().and_then(|controls| controls.quota_tier.as_ref()) {
+        Some(tier) => Share::of((*measured.tier_cpu().get(tier)?)?.0, measured.server_cpu()?.0).0,
+        None => 1.0,
+    };
+    let cpus = measured.server_cpu_count() as f64;
+    Some(Share::of(share.0 * limited * cpus, quota.cpus().min(cpus)))
 }
 
 /// The trials of a size at the utilisation at which all sizes are compared. Their figures are pooled, and the longest

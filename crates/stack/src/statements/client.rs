@@ -12,7 +12,6 @@ use corewise_sys::supervisor::SupervisedProcess;
 use tempfile::NamedTempFile;
 
 use super::Database;
-use crate::launch::Launch;
 use crate::output::OutputTail;
 use crate::program::POLL_INTERVAL;
 
@@ -31,11 +30,23 @@ pub struct ClientCommand {
 }
 
 impl ClientCommand {
-    pub fn of(launch: &Launch) -> Option<Self> {
-        let (database, (program, arguments)) =
-            (Database::by_client(&launch.sql_client)?, launch.sql_client.split_first()?);
-        let (env, cpus) = (launch.run.env.clone(), launch.place.cpus.clone());
-        Some(Self { database, program: program.clone(), arguments: arguments.to_vec(), env, cpus })
+    /// None if `words` run no known client.
+    pub fn new(words: &[String], env: &BTreeMap<String, String>, cpus: &CpuList) -> Option<Self> {
+        let (database, (program, arguments)) = (Database::by_client(words)?, words.split_first()?);
+        Some(Self {
+            database,
+            program: program.clone(),
+            arguments: arguments.to_vec(),
+            env: env.clone(),
+            cpus: cpus.clone(),
+        })
+    }
+
+    /// The client in the server's own container.
+    pub fn in_container(database: &'static Database, engine: String, container: &str, cpus: &CpuList) -> Self {
+        let arguments = ["exec", "--interactive", container, "sh", "-c", database.container_client, "sh"];
+        let arguments = arguments.map(str::to_owned).into();
+        Self { database, program: engine, arguments, env: BTreeMap::new(), cpus: cpus.clone() }
     }
 
     pub fn connect(&self) -> Result<Session, String> {

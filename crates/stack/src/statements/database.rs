@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use corewise_host::process;
+
 pub struct Database {
     pub name: &'static str,
     servers: &'static [&'static str],
@@ -10,6 +12,8 @@ pub struct Database {
     pub client_arguments: &'static [&'static str],
     /// A value for `sql_client`.
     pub example: &'static str,
+    /// A shell line that runs the client in the server's container, with the variables of the official images.
+    pub container_client: &'static str,
     /// What the server and the client need, as sentences.
     pub requirements: &'static str,
     /// It returns the reason why the server cannot collect statistics, or no row.
@@ -37,6 +41,7 @@ const POSTGRESQL: Database = Database {
         "--set=ON_ERROR_STOP=1",
     ],
     example: r#"["psql", "--host=SOCKET_FOLDER", "--username=SUPERUSER", "--dbname=postgres"]"#,
+    container_client: r#"exec psql --username="${POSTGRES_USER:-${PGUSER:-postgres}}" --dbname=postgres "$@""#,
     requirements: "PostgreSQL 13 or later needs shared_preload_libraries = 'pg_stat_statements' in postgresql.conf, and \
                    sql_client must log in as a superuser without a prompt.",
     unmet_requirement: "
@@ -74,6 +79,8 @@ const MARIADB: Database = Database {
     clients: &["mariadb", "mysql"],
     client_arguments: &["--batch", "--skip-column-names", "--unbuffered"],
     example: r#"["mariadb", "--no-defaults", "--socket=SOCKET", "--user=root"]"#,
+    container_client: r#"export MYSQL_PWD="${MARIADB_ROOT_PASSWORD:-$MYSQL_ROOT_PASSWORD}"
+        exec "$(command -v mariadb || command -v mysql)" --user=root "$@""#,
     requirements: "The server must start with --performance-schema=ON, and sql_client must log in without a prompt as \
                    a user who may read and update performance_schema.",
     unmet_requirement: "SELECT 'performance_schema is off' FROM DUAL WHERE NOT @@performance_schema;",
@@ -95,9 +102,10 @@ const MARIADB: Database = Database {
 };
 
 impl Database {
-    /// The database whose server has this process name.
-    pub fn by_server(name: &str) -> Option<&'static Self> {
-        DATABASES.iter().find(|database| database.servers.contains(&name))
+    /// The database whose server is among these processes.
+    pub fn running_in(pids: &[i32]) -> Option<&'static Self> {
+        let mut names = pids.iter().filter_map(|&pid| process::name(pid));
+        names.find_map(|name| DATABASES.iter().find(|database| database.servers.contains(&name.as_str())))
     }
 
     /// The database whose client a command runs, directly or through another program such as `setpriv`.

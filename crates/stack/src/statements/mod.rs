@@ -6,13 +6,12 @@ mod normalize;
 
 use std::collections::BTreeMap;
 
-use corewise_host::process;
 use corewise_model::doubts::Doubt;
 use corewise_model::queries::StatementTotals;
 
-use self::client::{ClientCommand, Session};
+pub(crate) use self::client::ClientCommand;
+use self::client::Session;
 pub(crate) use self::database::Database;
-use crate::server_process::ServerProcess;
 
 /// This bounds the size of a stored trial.
 const MAX_STATEMENTS: usize = 100;
@@ -24,17 +23,23 @@ pub struct StatementRecorder {
     doubts: Vec<Doubt>,
 }
 
+/// One process or container of a tier, with the client that connects to it if it is a database.
+pub(crate) struct TierClient<'a> {
+    pub tier: &'a str,
+    pub pids: Vec<i32>,
+    pub client: Option<ClientCommand>,
+}
+
 impl StatementRecorder {
-    pub(crate) fn attach(processes: &[ServerProcess]) -> Self {
+    pub(crate) fn attach<'a>(servers: impl Iterator<Item = TierClient<'a>>) -> Self {
         let mut recorder = Self::default();
-        for server in processes {
-            let tier = &server.launch.tier;
-            if let Some(client) = ClientCommand::of(&server.launch) {
+        for TierClient { tier, pids, client } in servers {
+            if let Some(client) = client {
                 match StatisticsReader::attach(tier, client.clone()) {
                     Ok(reader) => recorder.readers.push(reader),
                     Err(reason) => recorder.doubts.push(unavailable(tier, client.database, &reason)),
                 }
-            } else if let Some(database) = database_in(server) {
+            } else if let Some(database) = Database::running_in(&pids) {
                 let Database { name, example, requirements, .. } = database;
                 let reason = format!("it runs {name}, and its process has no sql_client");
                 let remedy = format!("In stack.toml, give that process sql_client = {example}. {requirements}");
@@ -63,10 +68,6 @@ impl StatementRecorder {
 
 fn unavailable(tier: &str, database: &Database, reason: &str) -> Doubt {
     Doubt::queries_unavailable(tier, reason, database.requirements)
-}
-
-fn database_in(server: &ServerProcess) -> Option<&'static Database> {
-    server.program.pids().into_iter().find_map(|pid| Database::by_server(&process::name(pid)?))
 }
 
 /// One database server that is collecting statistics.

@@ -33,7 +33,7 @@ const MAX_DEPLOYMENTS: usize = 64;
 #[derive(Args)]
 #[command(
     mut_arg("url", |url| url.index(1).display_order(0).value_name("BASELINE").help_heading("Arguments").help(
-        "A URL, stack:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder; prefix NAME= to name it in the reports"
+        "A URL, stack:NAME, image:NAME, 'command:...', 'set:KEY=VALUE ...' or a run folder; prefix NAME= to name it in the reports"
     )),
     after_help = "\
 With --max-regression, the exit code is 0 if no candidate is worse by that much, 1 if one is, and 5 if that is undecided.
@@ -43,6 +43,7 @@ Examples:
   corewise compare --stack nginx --vary sendfile=on,off
   corewise compare stack:nginx stack:lighttpd stack:apache
   corewise compare 'command:./old {{port}}' 'command:./new {{port}}' --max-regression 5% --markdown summary.md
+  corewise compare image:shop:old image:shop:new --max-regression 5%
   corewise compare 'command:./old {{port}}' 'command:./new {{port}}' --max-regression 3% --metric cpu
   corewise compare before=corewise-runs/monday after=corewise-runs/friday --title 'Page cache'"
 )]
@@ -149,7 +150,9 @@ fn target_first_candidate(study: &mut Study) -> Result<(), BadInput> {
     let specs = study.target.candidates().filter_map(|candidate| candidate.spec_of(CandidateKind::UrlOrFolder));
     if let Some(text) = specs.into_iter().find(|spec| !spec.contains(':')) {
         let text = Redactor::default().url(text.split(' ').next().unwrap_or_default());
-        return refuse!("'{text}' is no run folder, nor one of http://..., stack:NAME, command:... and set:KEY=VALUE");
+        return refuse!(
+            "'{text}' is no run folder, nor one of http://..., stack:NAME, image:NAME, command:... and set:KEY=VALUE"
+        );
     }
     let names: Vec<_> = study.target.candidates().filter_map(|candidate| candidate.name).collect();
     if let Some(name) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
@@ -157,8 +160,9 @@ fn target_first_candidate(study: &mut Study) -> Result<(), BadInput> {
     }
     let first = study.target.candidates().position(|candidate| candidate.kind != CandidateKind::Settings);
     let targeted = study.changed_by(&Deployment { candidate: first, ..Deployment::default() })?;
-    let TargetKeys { url, stack, command, .. } = &study.target;
-    if targeted != *study && (url.is_some() || stack.is_some() || command.is_some()) {
+    let TargetKeys { url, stack, image, command, .. } = &study.target;
+    let stack = stack.as_ref().filter(|_| !study.target.compares_images_in_file());
+    if targeted != *study && (url.is_some() || stack.is_some() || image.is_some() || command.is_some()) {
         return refuse!(
             "the candidates name their own targets; leave out --stack and --command, or compare with --vary"
         );

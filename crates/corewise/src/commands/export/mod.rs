@@ -1,5 +1,6 @@
 //! `--export`: a deployment as files that run without corewise.
 
+mod containers;
 mod files;
 mod folder;
 mod readme;
@@ -16,7 +17,7 @@ use corewise_lab::{DeploymentSetup, writing};
 use corewise_model::refuse;
 use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::text::BadInput;
-use corewise_stack::{ExportedStack, Stack};
+use corewise_stack::{ExportedStack, ResolvedStack, Stack};
 
 use self::files::{APPLY_SCRIPT, FILL_IN, Files, README, UNDO_SCRIPT};
 use self::values::SecretValues;
@@ -33,7 +34,10 @@ pub fn absolute(folder: PathBuf) -> PathBuf {
 pub fn check(study: &Study, setup: &DeploymentSetup, folder: &Path, force: bool) -> Result<(), CommandError> {
     writing::check_room_for_folder(folder)?;
     locate(folder, force)
-        .and_then(|path| render(study, setup, &path, &PrivateFolder(None)).map(drop))
+        .and_then(|path| match setup.server.stack().and_then(ResolvedStack::containers) {
+            Some(deployment) => containers::files(study, deployment, &path).map(drop),
+            None => render(study, setup, &path, &PrivateFolder(None)).map(drop),
+        })
         .map_err(|cause| refused(folder, cause))
 }
 
@@ -47,14 +51,18 @@ pub fn write(
 ) -> Result<Vec<String>, CommandError> {
     let failed = |error: io::Error| ErrorCode::Internal.with_message(format!("--export {}: {error}", folder.display()));
     let path = locate(folder, force).map_err(|cause| refused(folder, cause))?;
-    let (export, mut files, values) = render(study, setup, &path, private).map_err(|cause| refused(folder, cause))?;
-    let values_file = values.store();
-    if let Some(scripts) =
-        setup.host_settings.as_ref().map(|settings| settings.scripts()).transpose().map_err(failed)?
-    {
-        files.extend([(APPLY_SCRIPT.to_owned(), scripts.apply), (UNDO_SCRIPT.to_owned(), scripts.undo)]);
-    }
-    files.insert(README.to_owned(), readme::text(&export, &files, &path, values_file.as_deref()));
+    let scripts = setup.host_settings.as_ref().map(|settings| settings.scripts()).transpose().map_err(failed)?;
+    let scripts = scripts.map(|it| [(APPLY_SCRIPT.to_owned(), it.apply), (UNDO_SCRIPT.to_owned(), it.undo)]);
+    let mut files = Files::from_iter(scripts.into_iter().flatten());
+    let export = if let Some(deployment) = setup.server.stack().and_then(ResolvedStack::containers) {
+        files.extend(containers::files(study, deployment, &path).map_err(|cause| refused(folder, cause))?);
+        ExportedStack::default()
+    } else {
+        let (export, own, values) = render(study, setup, &path, private).map_err(|cause| refused(folder, cause))?;
+        files.extend(own);
+        files.insert(README.to_owned(), readme::text(&export, &files, &path, values.store().as_deref()));
+        export
+    };
     folder::fill(&path, &files, &export)?;
     Ok(files.into_keys().collect())
 }

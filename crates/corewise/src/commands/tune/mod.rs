@@ -86,7 +86,7 @@ pub fn measure(request: RunRequest) -> Result<CommandResult, CommandError> {
 
 fn add_defaults(builder: &mut ExperimentBuilder) -> Result<(), CommandError> {
     check(&builder.study)?;
-    if builder.study.target.command.is_none() {
+    if builder.study.target.command.is_none() && !builder.study.target.names_containers() {
         builder.study.deployment.preset.get_or_insert(Preset::Stock);
     }
     vary::set_first_values(builder)

@@ -1,0 +1,157 @@
+//! Compose files and images, on a real Podman with docker-compose.
+
+mod podman;
+
+use corewise_model::measurement::Measurement;
+use rustix::process::Signal;
+
+use self::podman::Podman;
+use crate::support::{Finished, TestDir, signal, wait_until};
+
+/// Each request writes to the bind mount and the volume, and calls `store` by its container's fixed name.
+const COMPOSE: &str = r#"
+services:
+  web:
+    image: localhost/web
+    container_name: shop-web
+    restart: always
+    ports: ["8080:80"]
+    environment:
+      WORKERS: ${WORKERS:-1}
+      TOKEN: ${TOKEN}
+      ON_REQUEST: |
+        echo changed >/data/file; touch /cache/written
+        echo "$$WORKERS $$(cat /data/seed) $$HTTP_HOST $$(wget -qO- shop-store.dns.podman)"
+    volumes: ["./data:/data", "cache:/cache"]
+    depends_on:
+      store: {condition: service_healthy}
+  store:
+    image: localhost/web
+    container_name: shop-store
+    ports: ["6379:6379"]
+    command: [sh, -c, "sleep 1; exec httpd -f -h /www"]
+    healthcheck: {test: [CMD, wget, -qO-, 127.0.0.1], retries: 1}
+volumes:
+  cache: {name: shop-cache}
+"#;
+const LOAD: &str = "-c 1 -d 1s --timeout 30s";
+
+/// The user's own copy of the compose file runs already.
+fn beside_a_running_copy() -> (Podman, String) {
+    let podman = Podman::new();
+    std::fs::create_dir(podman.dir.path("data")).unwrap();
+    for (name, text) in [("compose.yaml", COMPOSE), (".env", "TOKEN=hush-hush\n"), ("data/seed", "seeded")] {
+        podman.dir.write(name, text);
+    }
+    podman
+        .output("podman run -d --name shop-web -p 8080:80 -v shop-cache:/cache -l com.docker.compose.project=shop web");
+    let before = podman.contents();
+    (podman, before)
+}
+
+fn measurement(podman: &Podman, run: &str) -> Measurement {
+    serde_json::from_value(podman.dir.trials(run).last().unwrap()["outcome"]["measured"].clone()).unwrap()
+}
+
+#[test]
+#[ignore = "needs root, Podman and docker-compose"]
+fn a_compose_file_is_measured_and_the_users_data_is_left_alone() {
+    let (podman, before) = beside_a_running_copy();
+    let workload = "format_version = 1\n[[request]]\npath = '/cgi-bin/run'\ncontains = '3 seeded localhost:80 hello'";
+    podman.dir.write("load.toml", workload);
+    let settings = "--set WORKERS=3 --set store.memory=64m --set web.replicas=2 --cpu-quota 0.5";
+    let ran =
+        podman.json(&format!("load --stack compose.yaml --workload load.toml {settings} {LOAD} --out run")).exits(0);
+    ran.has("requests.failed", 0).within("requests.ok", 1.0..);
+    assert!(!["userland_proxy", "setting_did_not_take"].iter().any(|code| ran.out.contains(code)), "{}", ran.out);
+
+    let measured = measurement(&podman, "run");
+    let busy = measured.tiers.iter().filter(|tier| tier.cpu.value().unwrap().0 > 0.0);
+    assert_eq!(busy.map(|tier| tier.name.as_str()).collect::<Vec<_>>(), ["store", "web"]);
+    let web = measured.telemetry[0].tiers["web"].value().unwrap();
+    assert_eq!(web.throttling.value().unwrap().as_ref().unwrap().quota, 0.25);
+
+    assert_eq!(podman.contents(), before);
+    assert_eq!(podman.output("podman exec shop-web ls /cache"), "");
+    assert!(!podman.dir.path("data/file").exists());
+    assert_eq!(podman.output("sh -c 'grep -rl hush-hush run; ls tmp'"), "");
+}
+
+#[test]
+#[ignore = "needs root, Podman and docker-compose"]
+fn nothing_is_left_when_every_process_of_corewise_is_killed() {
+    let (podman, before) = beside_a_running_copy();
+    let run = podman.start("load --stack compose.yaml -c 1 -d 60s");
+    // By then the compose program has made the volume and the network, and waits for the health check.
+    wait_until("a container runs", || podman.output("podman ps").contains("_store"));
+    let own = podman.dir.processes().into_iter().filter(|(_, line)| line.starts_with(crate::support::COREWISE));
+    let own: Vec<_> = own.map(|(pid, _)| pid).collect();
+    assert!(own.len() > 1, "{own:?}");
+    [Signal::STOP, Signal::KILL].into_iter().for_each(|sent| own.iter().for_each(|&pid| signal(pid, sent)));
+    drop(Finished::from(run));
+    podman.await_contents(&before);
+    assert_eq!(podman.output("podman ps --format {{.Names}}"), "shop-web\n");
+}
+
+#[test]
+#[ignore = "needs root and Podman"]
+fn images_are_compared_and_a_lack_of_memory_is_named() {
+    let podman = Podman::new();
+    podman.output("podman tag web web:new");
+    let before = podman.contents();
+    let ran = podman.json("compare image:web image:web:new --budget 4s --warmup 0s --timeout 30s --out run").exits(0);
+    ran.has("candidates.0.name", "web:new");
+    assert!(podman.dir.trials("run").iter().all(|trial| trial["outcome"]["measured"].is_object()));
+
+    let hungry = "--env 'ON_REQUEST=tail /dev/zero' --path /cgi-bin/run --set server.memory=32m";
+    podman.json(&format!("load --image web {hungry} {LOAD}")).says("the server container ran out of memory");
+    assert_eq!(podman.contents(), before);
+}
+
+#[test]
+#[ignore = "needs root, Podman and slirp4netns"]
+fn a_proxy_in_the_path_of_the_load_is_a_doubt() {
+    let podman = Podman::new();
+    // This is how a rootless Podman connects its containers.
+    let config = podman.output("cat /run/containers.conf");
+    podman.dir.write("slirp.conf", config.replace("[containers]", "[containers]\nnetns = 'slirp4netns'"));
+    let line = format!(
+        "CONTAINERS_CONF=\"$TEST_DIR/slirp.conf\" \"$COREWISE\" load --image web --engine podman {LOAD} --json"
+    );
+    Finished::from(podman.shell(&line)).exits(0).has("requests.failed", 0).doubt("userland_proxy");
+}
+
+#[test]
+#[ignore = "needs root, Podman and docker-compose"]
+fn a_dry_run_plans_and_refuses_without_starting_anything() {
+    let podman = Podman::new();
+    podman.dir.write("compose.yaml", COMPOSE.replace("localhost/web", "localhost/absent"));
+    let before = podman.contents();
+    let plan = podman.json("scale --stack compose.yaml --cpu-quota 0.25,0.5 --dry-run").exits(0);
+    assert_eq!(plan.get("deployments.1.settings")["web.cpus"], "0.5");
+    plan.has("deployments.1.settings.WORKERS", "1");
+    let refused =
+        |flags: &str, cause: &str| _ = podman.json(&format!("capacity {flags} --dry-run")).exits(2).says(cause);
+    refused("--stack compose.yaml --set WORKER=2", "did you mean 'WORKERS'");
+    refused("--stack compose.yaml --set web.cpu=2", "did you mean 'web.cpus'");
+    refused("--image web --set WORKERS=2", "--env WORKERS=VALUE");
+    podman.dir.write("compose.yaml", COMPOSE.replace("{name: shop-cache}", "{external: true}"));
+    refused("--stack compose.yaml", "--allow-shared-mounts");
+    assert!(podman.contents() == before && !podman.dir.path("data").exists());
+}
+
+#[test]
+fn flags_for_containers_are_refused_elsewhere() {
+    let dir = TestDir::shared();
+    dir.write("compose.yaml", COMPOSE);
+    for (flags, cause) in [
+        ("--stack nginx --image web", "--image goes alone"),
+        ("--image web --service web", "--service goes with a compose file"),
+        ("--engine podman", "--engine goes with"),
+        ("--image=-v", "not the name of an image"),
+        ("--stack compose.yaml --env A=b", "--env goes with"),
+        ("--stack absent.yaml", "cannot read absent.yaml"),
+    ] {
+        dir.run(&format!("capacity {flags} --dry-run")).exits(2).says(cause);
+    }
+}
