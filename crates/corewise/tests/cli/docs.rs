@@ -10,8 +10,12 @@ use regex::Regex;
 use crate::manual;
 use crate::support::{Finished, ROOT, TestDir, V1_CAPACITY, wait_until};
 
-/// A command with one of these words needs privilege, another host or a particular process, or it never ends.
-const ONLY_PARSED: [&str; 12] = [
+/// A command with one of these words needs privilege, containers, another host or a particular process, or it never
+/// ends.
+const ONLY_PARSED: [&str; 15] = [
+    "compose.yaml",
+    "--image",
+    "image:shop:old",
     "sudo",
     "--tune-host",
     "restore",

@@ -37,7 +37,9 @@ impl Cleanup {
 
     fn spawn(engine: EngineKind, project: String, scratch: &Path) -> io::Result<Self> {
         let mut command = Command::new("sh");
-        command.args(["-c", include_str!("cleanup.sh"), "sh", &engine.to_string(), &project]).arg(copies(scratch));
+        command
+            .args(["-c", include_str!("cleanup.sh"), "sh", &engine.to_string(), &project])
+            .args([copies(scratch), resolved_file(scratch)]);
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/").process_group(0);
         Ok(Self { engine, project, scratch: scratch.to_owned(), has_started: false, shell: command.spawn()? })
     }
@@ -67,6 +69,11 @@ impl Drop for Cleanup {
 /// The folder for the copies of bind mounts.
 pub fn copies(scratch: &Path) -> PathBuf {
     scratch.join("mounts")
+}
+
+/// The edited compose file, or an image's environment.
+pub fn resolved_file(scratch: &Path) -> PathBuf {
+    scratch.join("resolved")
 }
 
 /// Removes the containers of the stack that ran in `scratch`, if any are left.

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Removes one project's containers, networks, volumes, built images and copied mounts once its standard input ends,
 # which it also does when corewise is killed. It leads the process group in which the project is started.
-engine=$1 project=$2 copies=$3
+engine=$1 project=$2 copies=$3 resolved=$4
 trap '' HUP INT TERM
 read -r state
 kill -s TERM 0
@@ -24,6 +24,8 @@ done
 for network in $(own network ls); do "$engine" network rm "$network"; done
 for volume in $(own volume ls); do "$engine" volume rm "$volume"; done
 
+# It holds the values of variables.
+rm -f "$resolved"
 # Only a container can remove what another user has written in one.
 rm -rf "$copies" || {
     "$engine" run --rm --network none --user 0 --volume "$copies:/copies" --entrypoint chmod "$image" -R a+rwX /copies

@@ -59,7 +59,7 @@ pub fn pull_if_missing(image: &str, cleanup: &Cleanup, readiness: &Readiness) ->
 /// Starts a service that was made from `--image`, and so has only the keys that are read here.
 pub fn run_image(name: &str, service: &Keys, cleanup: &Cleanup, readiness: &Readiness) -> Result<(), ServerFailure> {
     let (file, variables) =
-        (cleanup.scratch.join("environment"), service.get("environment").and_then(Value::as_object));
+        (cleanup::resolved_file(&cleanup.scratch), service.get("environment").and_then(Value::as_object));
     let line = |(name, value): (&String, &Value)| Some(format!("{name}={}\n", value.as_str()?));
     write(&file, &variables.into_iter().flatten().filter_map(line).collect::<String>())?;
     let mut command = cleanup.engine_command();
@@ -83,7 +83,7 @@ pub fn compose_up(
     cleanup: &Cleanup,
     readiness: &mut Readiness,
 ) -> Result<(), ServerFailure> {
-    let file = cleanup.scratch.join("compose.yaml");
+    let file = cleanup::resolved_file(&cleanup.scratch);
     write(&file, &project.to_yaml())?;
     let mut command = cleanup.adopt(program.on(&file, folder));
     command.envs(variables).args(["--project-name", &cleanup.project, "up", "--detach"]);

@@ -68,8 +68,8 @@ fn a_compose_file_is_measured_and_the_users_data_is_left_alone() {
     let measured = measurement(&podman, "run");
     let busy = measured.tiers.iter().filter(|tier| tier.cpu.value().unwrap().0 > 0.0);
     assert_eq!(busy.map(|tier| tier.name.as_str()).collect::<Vec<_>>(), ["store", "web"]);
-    let web = measured.telemetry[0].tiers["web"].value().unwrap();
-    assert_eq!(web.throttling.value().unwrap().as_ref().unwrap().quota, 0.25);
+    let web = &podman.dir.trials("run").pop().unwrap()["outcome"]["measured"]["telemetry"][0]["tiers"]["web"];
+    assert_eq!(web["value"]["throttling"]["value"]["quota"], 0.25, "{web}");
 
     assert_eq!(podman.contents(), before);
     assert_eq!(podman.output("podman exec shop-web ls /cache"), "");
@@ -84,10 +84,12 @@ fn nothing_is_left_when_every_process_of_corewise_is_killed() {
     let run = podman.start("load --stack compose.yaml -c 1 -d 60s");
     // By then the compose program has made the volume and the network, and waits for the health check.
     wait_until("a container runs", || podman.output("podman ps").contains("_store"));
-    let own = podman.dir.processes().into_iter().filter(|(_, line)| line.starts_with(crate::support::COREWISE));
-    let own: Vec<_> = own.map(|(pid, _)| pid).collect();
+    let is_corewise =
+        |pid: &i32| std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|it| it.ends_with("corewise"));
+    let own: Vec<_> = podman.dir.processes().into_iter().map(|(pid, _)| pid).filter(is_corewise).collect();
     assert!(own.len() > 1, "{own:?}");
-    [Signal::STOP, Signal::KILL].into_iter().for_each(|sent| own.iter().for_each(|&pid| signal(pid, sent)));
+    // The agents go first, so that none sees the command end and cleans up.
+    own.iter().rev().for_each(|&pid| signal(pid, Signal::KILL));
     drop(Finished::from(run));
     podman.await_contents(&before);
     assert_eq!(podman.output("podman ps --format {{.Names}}"), "shop-web\n");
@@ -132,7 +134,7 @@ fn a_dry_run_plans_and_refuses_without_starting_anything() {
     plan.has("deployments.1.settings.WORKERS", "1");
     let refused =
         |flags: &str, cause: &str| _ = podman.json(&format!("capacity {flags} --dry-run")).exits(2).says(cause);
-    refused("--stack compose.yaml --set WORKER=2", "did you mean 'WORKERS'");
+    refused("--stack compose.yaml --set WORKER=2", "use one of: TOKEN, WORKERS");
     refused("--stack compose.yaml --set web.cpu=2", "did you mean 'web.cpus'");
     refused("--image web --set WORKERS=2", "--env WORKERS=VALUE");
     podman.dir.write("compose.yaml", COMPOSE.replace("{name: shop-cache}", "{external: true}"));

@@ -11,7 +11,7 @@ mkdir -p "$1/image" && cd "$1/image" && mkdir -p bin www/cgi-bin
 cp /bin/busybox bin && for name in $(bin/busybox --list); do [ -e "bin/$name" ] || ln -s busybox "bin/$name"; done
 echo hello >www/index.html
 printf '#!/bin/sh\necho\neval "$ON_REQUEST"\n' >www/cgi-bin/run && chmod +x www/cgi-bin/run
-tar --create . | podman import --quiet --change 'CMD ["httpd", "-f", "-h", "/www"]' --change 'EXPOSE 80' - web >&2
+tar --create . | podman import --quiet --change 'CMD ["httpd", "-f", "-h", "/www"]' --change 'EXPOSE 80' - web >/dev/null
 cd /
 "#;
 
