@@ -5,49 +5,6 @@ use std::path::{Path, PathBuf};
 
 use crate::files;
 
-/// The limits of a container's own cgroup.
-pub struct CgroupLimits {
-    cpu: Option<PathBuf>,
-    memory: Option<PathBuf>,
-}
-
-impl CgroupLimits {
-    pub fn of_process(pid: i32) -> Self {
-        // With crun, or with systemd in the container, the process is one level below the cgroup that has the limits.
-        let own = |controller| {
-            let all = folders(Path::new("/"), &pid.to_string(), controller);
-            let is_inner = |folder: &PathBuf| folder.ends_with("container") || folder.ends_with("init.scope");
-            all.into_iter().find(|folder| !is_inner(folder))
-        };
-        Self { cpu: own("cpu"), memory: own("memory") }
-    }
-
-    /// Whether the memory cgroup is named after this container. A rootless one may have no cgroup of its own.
-    pub fn belongs_to(&self, container: &str) -> bool {
-        self.memory.as_ref().is_some_and(|folder| folder.to_string_lossy().contains(container))
-    }
-
-    /// Its quota, in CPUs.
-    pub fn cpus(&self) -> Option<f64> {
-        cgroup_quota(self.cpu.as_ref()?)
-    }
-
-    /// Its memory limit, in bytes. Version 1 writes a number near 2^63 for none.
-    pub fn memory(&self) -> Option<u64> {
-        self.memory_file(["memory.max", "memory.limit_in_bytes"])?.parse().ok().filter(|bytes| *bytes < 1 << 62)
-    }
-
-    /// How many of its processes the kernel has killed for lack of memory.
-    pub fn oom_kills(&self) -> Option<u64> {
-        let events = self.memory_file(["memory.events", "memory.oom_control"])?;
-        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
-    }
-
-    fn memory_file(&self, names: [&str; 2]) -> Option<String> {
-        names.iter().find_map(|name| files::text(self.memory.as_ref()?.join(name)))
-    }
-}
-
 /// The tightest CPU quota, in CPUs.
 pub fn cpu(root: &Path) -> Option<f64> {
     folders(root, "self", "cpu").iter().filter_map(|folder| cgroup_quota(folder)).min_by(f64::total_cmp)
@@ -76,7 +33,7 @@ pub fn available_memory(root: &Path) -> Option<u64> {
 
 /// The folders of a process's cgroups, each before its ancestors. Some may not exist, since a container sees its own
 /// cgroup as the root.
-fn folders(root: &Path, process: &str, controller: &str) -> Vec<PathBuf> {
+pub fn folders(root: &Path, process: &str, controller: &str) -> Vec<PathBuf> {
     let groups = files::text(root.join(format!("proc/{process}/cgroup"))).unwrap_or_default();
     let mut folders = Vec::new();
     for line in groups.lines() {

@@ -4,6 +4,7 @@
 mod accounting;
 mod cgroup_limits;
 mod check;
+mod container_cgroup;
 mod cpu_times;
 pub mod files;
 mod grouping;
@@ -18,8 +19,9 @@ pub mod settings;
 mod topology;
 
 pub use accounting::{ProcessInfo, TierProcesses, TierSample};
-pub use cgroup_limits::{CgroupLimits, cgroup_quota};
+pub use cgroup_limits::cgroup_quota;
 pub use check::{CHECK_INTERVAL, check};
+pub use container_cgroup::ContainerCgroup;
 pub use cpu_times::CpuTimes;
 pub use metadata::{metadata, name};
 pub use nic::{addresses, nic, nics};

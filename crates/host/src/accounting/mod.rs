@@ -13,6 +13,7 @@ use corewise_model::reading::Reading;
 use corewise_model::text::BadInput;
 use corewise_model::units::Share;
 
+use crate::ContainerCgroup;
 use counters::CpuReading;
 pub use counters::ProcessInfo;
 
@@ -27,6 +28,7 @@ pub struct TierProcesses {
 enum Membership {
     Trees(tree::Trees),
     Cgroup(PathBuf),
+    Containers(tree::Trees, Vec<ContainerCgroup>),
     Unknown(String),
 }
 
@@ -56,6 +58,17 @@ impl TierProcesses {
         Self::checked(tier, Membership::Cgroup(cgroup::find(path)?))
     }
 
+    /// Containers, each by its first process. Their cgroups count the CPU time if they have any, since a server that
+    /// ignores SIGCHLD does not collect that of its children.
+    pub fn containers(tier: &str, containers: Vec<(i32, ContainerCgroup)>) -> Self {
+        let (pids, cgroups): (Vec<_>, Vec<_>) = containers.into_iter().unzip();
+        let membership = match tree::Trees::new(&pids, tree::Roots::Servers) {
+            Ok(trees) if cgroups.iter().all(|it| it.cpu_time().is_some()) => Membership::Containers(trees, cgroups),
+            trees => trees.map_or_else(Membership::Unknown, Membership::Trees),
+        };
+        Self { tier: tier.to_owned(), membership }
+    }
+
     /// A tier whose processes are unknown. `reason` completes "It cannot be read: ".
     pub fn unavailable(tier: &str, reason: &str) -> Self {
         Self { tier: tier.to_owned(), membership: Membership::Unknown(reason.to_owned()) }
@@ -73,7 +86,7 @@ impl TierProcesses {
     /// The current processes, each after its parent. Empty if they are unknown.
     pub fn pids(&self) -> Vec<i32> {
         match &self.membership {
-            Membership::Trees(trees) => trees.pids(),
+            Membership::Trees(trees) | Membership::Containers(trees, _) => trees.pids(),
             Membership::Cgroup(folder) => cgroup::members(folder, "cgroup.procs"),
             Membership::Unknown(_) => Vec::new(),
         }
@@ -83,6 +96,10 @@ impl TierProcesses {
         let counters = match &self.membership {
             Membership::Trees(trees) => trees.read(),
             Membership::Cgroup(folder) => cgroup::read(folder),
+            Membership::Containers(trees, cgroups) => trees.read().and_then(|reading| {
+                let total = cgroups.iter().map(ContainerCgroup::cpu_time).sum::<Option<_>>();
+                Ok(CpuReading { total: total.ok_or("its cgroup is gone")?, processes: Default::default(), ..reading })
+            }),
             Membership::Unknown(reason) => Err(reason.clone()),
         };
         TierSample { tier: self.tier.clone(), at: Instant::now(), counters }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use corewise_host::{CgroupLimits, process};
+use corewise_host::{ContainerCgroup, process};
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
@@ -27,7 +27,7 @@ pub struct Container {
     pub id: String,
     pub service: String,
     /// Its first process. None if it runs in another kernel or PID namespace, as under Docker Desktop.
-    init: Option<(Process, CgroupLimits)>,
+    init: Option<(Process, ContainerCgroup)>,
     pub suspension: Suspension,
     last_inspected: Instant,
 }
@@ -45,12 +45,17 @@ impl Container {
         let names_it = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).is_ok_and(|text| text.contains(&id));
         let init =
             Process::new(pid).ok().filter(|_| !id.is_empty() && ["cgroup", "mountinfo"].into_iter().any(names_it));
-        let (init, service) = (init.map(|init| (init, CgroupLimits::of_process(pid))), inspected.service().to_owned());
+        let (init, service) =
+            (init.map(|init| (init, ContainerCgroup::find(pid, &id))), inspected.service().to_owned());
         Self { id, service, init, suspension: Suspension::default(), last_inspected: Instant::now() }
     }
 
     pub fn pid(&self) -> Option<i32> {
         self.init.as_ref().map(|(init, _)| init.pid)
+    }
+
+    pub fn pid_and_cgroup(&self) -> Option<(i32, ContainerCgroup)> {
+        self.init.as_ref().map(|(init, cgroup)| (init.pid, cgroup.clone()))
     }
 
     /// Its processes, each after its parent. Those of `exec` and of health checks are not among them.
@@ -89,7 +94,7 @@ impl Container {
     /// How it has ended, if it has. A worker that the kernel kills for memory counts, although its master replaces it.
     pub fn end(&mut self, cleanup: &Cleanup) -> Option<ContainerEnd> {
         match &self.init {
-            Some((_, cgroup)) if cgroup.belongs_to(&self.id) && cgroup.oom_kills() > Some(0) => {
+            Some((_, cgroup)) if cgroup.oom_kills() > Some(0) => {
                 return Some(ContainerEnd::Failed(self.out_of_memory(cleanup)));
             }
             Some((init, _)) if init.is_alive() => return None,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::compose_file::ComposeFile;
 use super::deployment::ContainerDeployment;
-use super::limits::Limit;
+use super::limits::{Limit, spell_out_mode};
 use super::project::{Keys, mapping};
 use super::variables::{escaped, fill_in, references};
 use super::yaml;
@@ -47,6 +47,7 @@ impl ContainerDeployment {
                 Limit::Replicas.set(services.entry(service.to_owned()).or_default(), "0")?;
             }
         }
+        services.values_mut().for_each(spell_out_mode);
         if let Some(image) = &self.image {
             services.entry(self.target.clone()).or_default().insert("image".to_owned(), image.as_str().into());
         }

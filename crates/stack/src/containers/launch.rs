@@ -107,7 +107,7 @@ fn serve_podman_api(client: &mut Command, cleanup: &Cleanup) -> Result<Call, Ser
         std::thread::sleep(POLL_INTERVAL);
     }
     // Podman has no BuildKit.
-    client.env("DOCKER_HOST", address).env("DOCKER_BUILDKIT", "0");
+    client.env("DOCKER_HOST", address).env("DOCKER_BUILDKIT", "0").env("COMPOSE_DOCKER_CLI_BUILD", "0");
     client.env_remove("DOCKER_CONTEXT").env_remove("DOCKER_TLS_VERIFY").env_remove("DOCKER_CERT_PATH");
     Ok(service)
 }

@@ -84,6 +84,13 @@ impl Limit {
     }
 }
 
+/// podman-compose ignores `deploy.replicas` unless the default mode is spelled out.
+pub fn spell_out_mode(service: &mut Keys) {
+    if let Some(deploy) = service.get_mut("deploy").filter(|deploy| deploy.get("replicas").is_some()) {
+        deploy["mode"] = "replicated".into();
+    }
+}
+
 pub fn replicas(service: &Keys) -> usize {
     Limit::Replicas.of(service).and_then(|count| count.parse().ok()).unwrap_or(1)
 }

@@ -71,12 +71,10 @@ impl TierRuntime for ContainerRuntime {
     fn tier_processes(&self) -> Vec<TierProcesses> {
         let of_tier = |(tier, containers): (&str, Vec<&Container>)| match containers
             .into_iter()
-            .map(Container::pid)
+            .map(Container::pid_and_cgroup)
             .collect::<Option<Vec<_>>>()
         {
-            Some(pids) => {
-                TierProcesses::processes(tier, &pids).unwrap_or_else(|it| TierProcesses::unavailable(tier, &it.0))
-            }
+            Some(containers) => TierProcesses::containers(tier, containers),
             None => TierProcesses::unavailable(tier, "its container's processes are not visible from here"),
         };
         self.by_service().into_iter().map(of_tier).collect()

@@ -15,7 +15,7 @@ use super::cleanup::{self, Cleanup};
 use super::container::Container;
 use super::deployment::ContainerDeployment;
 use super::inspect::{self, Inspected};
-use super::limits::replicas;
+use super::limits::{replicas, spell_out_mode};
 use super::project::{Keys, Project, list, mapping, scalar};
 use super::readiness::{READY_TIMEOUT, Readiness};
 use super::runtime::ContainerRuntime;
@@ -123,6 +123,7 @@ fn project_to_start(
         deployment.mounts.apply(&mut project, file.folder(), &cleanup::copies(&cleanup.scratch));
     }
     for (name, service) in &mut project.services {
+        spell_out_mode(service);
         service.remove("cpuset");
         if deployment.engine.has_cpusets {
             service.insert("cpuset".to_owned(), place.cpus.to_string().into());

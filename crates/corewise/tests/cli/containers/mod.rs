@@ -66,8 +66,9 @@ fn a_compose_file_is_measured_and_the_users_data_is_left_alone() {
     assert!(!["userland_proxy", "setting_did_not_take"].iter().any(|code| ran.out.contains(code)), "{}", ran.out);
 
     let measured = measurement(&podman, "run");
-    let busy = measured.tiers.iter().filter(|tier| tier.cpu.value().unwrap().0 > 0.0);
-    assert_eq!(busy.map(|tier| tier.name.as_str()).collect::<Vec<_>>(), ["store", "web"]);
+    let [store, web] = ["store", "web"].map(|tier| measured.tier_cpu()[tier].unwrap().0);
+    // The script's five processes count, although this server never collects its children's CPU time.
+    assert!(store > 0.0 && web > store * 2.0, "{store} {web}");
     let web = &podman.dir.trials("run").pop().unwrap()["outcome"]["measured"]["telemetry"][0]["tiers"]["web"];
     assert_eq!(web["value"]["throttling"]["value"]["quota"], 0.25, "{web}");
 
