@@ -47,7 +47,7 @@ mod variables;
 pub use account::Account;
 pub use assignment::{HeldListeners, HostAssignment, HostEnvironment, ReservedPorts, TierHost};
 pub use command::ServerCommand;
-pub use containers::{ContainerDeployment, ContainerOptions, EngineKind, is_compose_file};
+pub use containers::{ContainerDeployment, ContainerOptions, EngineKind, ExportedCompose, is_compose_file};
 pub use export::{ExportedStack, Service};
 pub use launch::Invocation;
 pub use profile::{Preset, TierRole};

@@ -56,7 +56,11 @@ pub fn throttling(view: &TrialView) -> Option<Finding> {
     let (tier, found) = max_by_value(quotas, |(_, found)| found.throttled.mean)?;
     let (share, quota) = (clamped(found.throttled.mean), readable_number(found.quota));
     let (of, rate) = (view.tier_label(tier), view.describe_rate());
-    let flag = if view.controls.is_some() { ", or --cpu-quota with --tune-host" } else { "" };
+    let flag = match &view.controls {
+        Some(controls) if controls.quota_tier.is_some() => ", with --set SERVICE.cpus or --cpu-quota",
+        Some(_) => ", or --cpu-quota with --tune-host",
+        None => "",
+    };
     let message = format!(
         "The CPU quota is the bottleneck: {of} used up its quota of {quota} CPU and was throttled in {share} of the periods, at {rate}."
     );

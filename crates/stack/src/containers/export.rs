@@ -17,26 +17,41 @@ use super::yaml;
 /// The lists that an override adds to. It cannot take an entry out of them.
 const MERGED_LISTS: [&str; 8] = ["ports", "expose", "dns", "dns_search", "tmpfs", "env_file", "volumes", "extra_hosts"];
 
+pub struct ExportedCompose {
+    pub file_name: &'static str,
+    pub text: String,
+    /// The shell line that starts it.
+    pub command: String,
+}
+
 impl ContainerDeployment {
-    /// The file's name and text, and the shell line that starts it from `folder`. A variable for which `is_secret`
-    /// holds is left for the environment to give.
-    pub fn export(
-        &self,
-        folder: &Path,
-        is_secret: impl Fn(&str, &str) -> bool,
-    ) -> Result<(&'static str, String, String), BadInput> {
-        let (name, mut services, mut words) = match &self.compose {
+    /// The file for `folder`. A variable for which `is_secret` holds is left for the environment to give.
+    pub fn export(&self, folder: &Path, is_secret: impl Fn(&str, &str) -> bool) -> Result<ExportedCompose, BadInput> {
+        let quoted = |path: &Path| shell_words::quote(&path.to_string_lossy()).into_owned();
+        let (file_name, mut services, command) = match &self.compose {
             Some((file, program)) => {
-                let plain =
-                    self.variables.clone().into_iter().filter(|(name, value)| !is_secret(name, value)).collect();
-                let mut words: Vec<_> = program.name.split(' ').map(str::to_owned).collect();
-                words.extend(["--file".to_owned(), file.path.display().to_string()]);
-                ("compose.override.yaml", overrides(file, &plain), words)
+                let mut plain = file.worker_counts();
+                plain.extend(self.variables.clone());
+                plain.retain(|name, value| !is_secret(name, value));
+                // The override cannot hold a variable that the file only passes on, or that an included file uses.
+                let given = plain.iter().filter(|(name, _)| self.variables.contains_key(*name));
+                let given: String =
+                    given.map(|(name, value)| format!("{name}={} ", shell_words::quote(value))).collect();
+                let command = format!("{given}{} --file {}", program.name, quoted(&file.path));
+                ("compose.override.yaml", overrides(file, &plain), command)
             }
-            None => {
-                ("compose.yaml", self.image_service(&is_secret), vec![self.engine.kind.to_string(), "compose".into()])
-            }
+            None => ("compose.yaml", self.image_service(&is_secret), format!("{} compose", self.engine.kind)),
         };
+        self.add_limits(&mut services)?;
+        // docker-compose 1 refuses an override that has no service.
+        let target = services.entry(self.target.clone()).or_default();
+        target.extend(self.image.as_deref().map(|image| ("image".to_owned(), image.into())));
+        let command = format!("{command} --file {} up", quoted(&folder.join(file_name)));
+        Ok(ExportedCompose { file_name, text: yaml::write(&json!({"services": services})), command })
+    }
+
+    /// Adds the limits that the user gave.
+    fn add_limits(&self, services: &mut BTreeMap<String, Keys>) -> Result<(), BadInput> {
         for (service, resolved) in &self.project.services {
             for limit in Limit::ALL.into_iter().filter(|limit| self.limits.contains_key(&limit.key(service))) {
                 limit.copy(resolved, services.entry(service.clone()).or_default());
@@ -48,19 +63,7 @@ impl ContainerDeployment {
             }
         }
         services.values_mut().for_each(spell_out_mode);
-        if let Some(image) = &self.image {
-            services.entry(self.target.clone()).or_default().insert("image".to_owned(), image.as_str().into());
-        }
-        words.extend(["--file".to_owned(), folder.join(name).display().to_string(), "up".to_owned()]);
-        // The override cannot hold a variable that the file only passes on, or that an included file uses.
-        let assignments =
-            self.variables.iter().filter(|(name, value)| self.compose.is_some() && !is_secret(name, value));
-        let assignments = assignments.map(|(name, value)| format!("{name}={} ", shell_words::quote(value)));
-        Ok((
-            name,
-            yaml::write(&json!({"services": services})),
-            assignments.collect::<String>() + &shell_words::join(words),
-        ))
+        Ok(())
     }
 
     fn image_service(&self, is_secret: &impl Fn(&str, &str) -> bool) -> BTreeMap<String, Keys> {

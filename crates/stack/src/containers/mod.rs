@@ -30,5 +30,6 @@ pub use cleanup::remove_abandoned;
 pub use compose_file::is_compose_file;
 pub use deployment::ContainerDeployment;
 pub use engine::EngineKind;
+pub use export::ExportedCompose;
 pub use stack::{ContainerOptions, ContainerStack};
 pub use start::{Placement, StartedContainers, start};

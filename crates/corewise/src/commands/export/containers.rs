@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use corewise_model::text::BadInput;
-use corewise_stack::ContainerDeployment;
+use corewise_stack::{ContainerDeployment, ExportedCompose};
 
 use super::files::{APPLY_SCRIPT, Files, README, UNDO_SCRIPT};
 use crate::secrets::redact::{MASK, Redactor};
@@ -15,7 +15,7 @@ pub fn files(study: &Study, deployment: &ContainerDeployment, folder: &Path) -> 
         study.shown_setting(None, name, value, &mut Redactor::default()).contains(MASK)
             || from_environment.values().any(|secret| value.contains(secret))
     };
-    let (name, text, command) = deployment.export(folder, is_secret)?;
+    let ExportedCompose { file_name: name, text, command } = deployment.export(folder, is_secret)?;
     let mut readme = format!(
         "# A deployment from corewise\n\n`{name}` has the settings that were chosen. Start it with:\n\n    {command}\n\n\
          A variable whose value may be secret is not written here; set it in the environment.\n"

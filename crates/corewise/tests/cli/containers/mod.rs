@@ -112,6 +112,19 @@ fn images_are_compared_and_a_lack_of_memory_is_named() {
 }
 
 #[test]
+#[ignore = "needs root, Podman and docker-compose"]
+fn tune_exports_an_override_that_the_compose_program_reads() {
+    let podman = Podman::new();
+    let service = "{image: localhost/web, ports: ['80:80'], environment: ['POOL=${WORKERS:-1}', 'KEY=${TOKEN}']}";
+    podman.dir.write("compose.yaml", format!("services:\n  web: {service}"));
+    let settings = "--set WORKERS=7 --set TOKEN=sql://a:hush@db --vary web.memory=48m,64m --set web.memory=48m";
+    podman.json(&format!("tune --stack compose.yaml {settings} --budget 4s --timeout 30s --export best")).exits(0);
+    let merged = podman.output("docker-compose --file compose.yaml --file best/compose.override.yaml config");
+    assert!(merged.contains("POOL: '7'") && merged.contains("mem_limit: "), "{merged}");
+    ["best/README.md", "best/compose.override.yaml"].into_iter().for_each(|name| podman.dir.assert_lacks(name, "hush"));
+}
+
+#[test]
 #[ignore = "needs root, Podman and slirp4netns"]
 fn a_proxy_in_the_path_of_the_load_is_a_doubt() {
     let podman = Podman::new();
