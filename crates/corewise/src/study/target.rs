@@ -154,20 +154,13 @@ impl Study {
             )?;
             forbid(&[("--stop-command", target.stop_command.is_some())], "goes with --command")?;
         }
-        // Among several kinds of candidate, these flags apply to the containers.
-        let is_containers = |it: Candidate| {
-            it.kind == CandidateKind::Image || it.spec_of(CandidateKind::Stack).is_some_and(is_compose_file)
-        };
-        if !target.candidates().any(is_containers) {
-            forbid(
-                if target.names_containers() { &[] } else { &for_containers },
-                "goes with a compose file or --image",
-            )?;
-        }
-        if target.compose_file().is_none()
-            && !target.candidates().any(|it| it.spec_of(CandidateKind::Stack).is_some_and(is_compose_file))
-        {
+        // Among several kinds of candidate, these flags apply to those that are containers.
+        let mut stacks = target.candidates().filter_map(|candidate| candidate.spec_of(CandidateKind::Stack));
+        if target.compose_file().is_none() && !stacks.any(is_compose_file) {
             forbid(&for_compose, "goes with a compose file")?;
+            if target.image.is_none() && target.candidates().all(|candidate| candidate.kind != CandidateKind::Image) {
+                forbid(&for_containers, "goes with a compose file or --image")?;
+            }
         }
         match (&target.url, &target.stack, &target.command) {
             (None, stack, None) if target.names_containers() && stack.as_deref().is_none_or(is_compose_file) => {

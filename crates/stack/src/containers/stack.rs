@@ -45,12 +45,15 @@ pub struct ContainerStack {
     replies: Arc<Mutex<Replies>>,
 }
 
+/// A project that can be isolated, with the plan for its mounts, or why it cannot.
+type CheckedProject = Result<(Project, MountPlan), BadInput>;
+
 /// What the engine and the compose program have replied so far.
 #[derive(Debug, Default)]
 struct Replies {
     engine: OnceCell<Result<Engine, BadInput>>,
     program: OnceCell<Result<ComposeProgram, BadInput>>,
-    projects: RefCell<BTreeMap<Settings, Result<(Project, MountPlan), BadInput>>>,
+    projects: RefCell<BTreeMap<Settings, CheckedProject>>,
 }
 
 impl PartialEq for ContainerStack {
@@ -126,7 +129,7 @@ impl ContainerStack {
         program: &ComposeProgram,
         variables: &Settings,
         replies: &Replies,
-    ) -> Result<(Project, MountPlan), BadInput> {
+    ) -> CheckedProject {
         let resolve = |variables: &Settings| {
             let ask = || {
                 let project = file.resolve(program, variables)?;
