@@ -57,7 +57,7 @@ pub fn cost_to_runtimes(harness: &Harness) -> BenchResult<()> {
 }
 
 fn cost_to(harness: &Harness, name: &str, server: RunningStack, send: Client) -> BenchResult<()> {
-    let tiers = server.pids().into_iter().map(|(tier, pids)| TierProcesses::processes(&tier, &pids));
+    let tiers = server.pids().into_iter().map(|(tier, pids)| TierProcesses::processes(tier, &pids));
     let (tiers, address) = (tiers.collect::<Result<Vec<_>, _>>()?, server.address);
     let (responses, done) = (Responses(Mutex::new((0, Instant::now()))), AtomicBool::new(false));
     let pairs = thread::scope(|scope| -> BenchResult<Vec<_>> {

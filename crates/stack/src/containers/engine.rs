@@ -69,7 +69,11 @@ impl Engine {
         let format = match kind {
             EngineKind::Docker if name.starts_with("podman") => return Err("only runs podman".to_owned()),
             EngineKind::Docker => "{{.ServerVersion}} {{if .CPUSet}}cpuset{{end}}",
-            EngineKind::Podman => "{{.Version.Version}} {{.Host.CgroupControllers}}",
+            // Without root or systemd, it lists controllers that it may not use.
+            EngineKind::Podman => {
+                "{{.Version.Version}} {{if or (not .Host.Security.Rootless) (eq .Host.CgroupManager \"systemd\")}}\
+                 {{.Host.CgroupControllers}}{{end}}"
+            }
         };
         let reply = Call::output(kind.command().args(["info", "--format", format])).map_err(|failure| {
             format!("does not respond ({})", failure.output.lines().last().unwrap_or(&failure.message).trim())
