@@ -91,7 +91,7 @@ impl ReadinessCheck {
             match socket.read(&mut buffer) {
                 Ok(0) => return Ok(reader.complete_at_close().ok_or(ErrorKind::UnexpectedEof)?.status),
                 // A server that speaks only HTTP/2, as gRPC's do, begins with a SETTINGS frame.
-                Ok(count) if self.any_status && matches!(buffer[..count], [0, _, _, 4, 0, 0, 0, 0, 0, ..]) => {
+                Ok(count) if matches!(buffer[..count], [0, _, _, 4, 0, 0, 0, 0, 0, ..]) => {
                     return Ok(505);
                 }
                 Ok(count) => _ = reader.feed(&buffer[..count], &mut ()).map_err(io::Error::other)?,
