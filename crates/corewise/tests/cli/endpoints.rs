@@ -72,13 +72,13 @@ fn a_failed_gate_names_the_endpoint_and_the_function_that_gained() {
     dir.write("server.py", SERVER);
     dir.write("journey.toml", JOURNEY);
     let [old, new] = ["", "5"].map(|more| format!("'command:/usr/bin/python3 server.py {{{{port}}}} {more}'"));
-    let flags = "--workload journey.toml --slo 'p95<500ms' --metric cpu --max-regression 5% --budget 14s --out run";
+    let flags = "--workload journey.toml --slo 'p95<500ms' --metric cpu --max-regression 5% --budget 24s --out run";
     let ran = dir.json(&format!("compare {old} {new} {flags}")).exits(1);
     // Two more calls of 5 ms, in a visit of 20 ms.
     for (list, name) in [("endpoints", "item"), ("functions", "check_stock")] {
         let top = format!("candidates.0.cpu_gains.{list}.0");
         ran.has(&format!("{top}.name"), name).within(&format!("{top}.gain.estimate"), 0.3..0.65);
     }
-    let sentence = "It gained the most CPU time in 'item', and in check";
+    let sentence = "The endpoint that gained most is 'item'. The function that gained most is check";
     assert!(dir.read("run/summary.md").contains(sentence) && dir.read("run/report.html").contains("check_stock"));
 }

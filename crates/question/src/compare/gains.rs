@@ -90,7 +90,11 @@ pub fn of(history: &[Trial], both: [&Deployment; 2], baseline: &ComparedSide, ra
         [Some(Reading::Unavailable(reason)), _] | [_, Some(Reading::Unavailable(reason))] => {
             gains.profile_unavailable = Some(reason.clone());
         }
-        _ => gains.profile_unavailable = Some("the profiled trial did not finish, or its requests failed".to_owned()),
+        _ => {
+            gains.profile_unavailable = Some(
+                "a profiled trial did not finish, or over 5% of its requests failed; try a longer --timeout".to_owned(),
+            )
+        }
     }
     for list in [&mut gains.endpoints, &mut gains.tiers, &mut gains.functions] {
         list.retain(|it| it.gain.estimate_or_low() >= MIN_SHARE_OF_RISE * (ratio.estimate_or_low() - 1.0));
@@ -112,10 +116,11 @@ fn endpoint_gains(sides: &[Vec<&Trial>; 2]) -> Vec<CpuGain> {
         let mean = |of: &dyn Fn(&[f64], &[f64]) -> f64| {
             MeanEstimate::of(&Vec::from_iter(cycles.iter().map(|(before, after)| of(before, after))))
         };
-        let gain = Interval::from(mean(&|before, after| share * (after[place] - before[place]) / whole(before))?);
+        let gain = mean(&|before, after| share * (after[place] - before[place]) / whole(before))?;
         let [baseline_ms, candidate_ms] =
             [mean(&|before, _| before[place])?, mean(&|_, after| after[place])?].map(|it| 1e3 * it.value.max(0.0));
-        (gain.low > 0.0).then(|| CpuGain { name: class.clone(), place: None, baseline_ms, candidate_ms, gain })
+        let found = CpuGain { name: class.clone(), place: None, baseline_ms, candidate_ms, gain: gain.into() };
+        profiles::is_significant(gain).then_some(found)
     };
     before.classes.iter().enumerate().filter_map(gain).collect()
 }

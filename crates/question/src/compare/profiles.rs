@@ -6,18 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::application_costs::CpuGain;
-use corewise_model::profile::{CpuProfile, StackFrame};
+use corewise_model::profile::{CodeLayer, CpuProfile, StackFrame};
 use corewise_model::results::Interval;
 use corewise_stats::paired::MeanEstimate;
 
 use crate::explain::functions::{Stacks, named_stacks, users_code};
 
-/// A gain is at least this many half-widths of its 95% interval, since one of hundreds of functions would reach one by chance.
+/// A gain is at least this many half-widths of its 95% interval, since one of many classes or functions would reach one by chance.
 const MIN_HALF_WIDTHS: f64 = 1.6;
 /// A function only hands its gain on if one callee has this share of it.
 const CALLEE_SHARE: f64 = 0.7;
-/// A function whose main caller gained less than this share as much has only taken over time, as when it is no longer inlined.
+/// A function whose callers gained less than this share as much has only taken over time, as when it is no longer inlined.
 const CALLER_SHARE: f64 = 0.5;
+
+/// A library's function with more of the baseline's time is above nearly all, and its gain only repeats that of the whole.
+const MAX_LIBRARY_SHARE: f64 = 0.5;
 
 /// What turns the shares of two profiles into CPU time for each request.
 #[derive(Clone, Copy)]
@@ -27,16 +30,27 @@ pub struct Scale {
     pub ratio: Interval,
 }
 
-/// A function's name, and its file if both builds have that. Its line moves with any edit above it.
+/// A function's name, and as much of its file's path as both builds have. Its line moves with any edit above it.
 type FunctionKey<'a> = (Option<&'a str>, Option<&'a str>);
 
 #[derive(Default)]
 struct FunctionSamples<'a> {
     /// In each profile, with all that it calls.
     total: [u64; 2],
-    /// In the second profile: at each place where it is defined, and under each caller.
+    /// In the second profile, at each place where it is defined.
     frames: BTreeMap<&'a StackFrame, u64>,
-    callers: BTreeMap<FunctionKey<'a>, u64>,
+    /// In each profile, under each caller.
+    callers: [BTreeMap<FunctionKey<'a>, u64>; 2],
+}
+
+impl<'a> FunctionSamples<'a> {
+    fn main_caller(&self, side: usize) -> Option<FunctionKey<'a>> {
+        self.callers[side].iter().max_by_key(|it| it.1).map(|it| *it.0)
+    }
+}
+
+pub fn is_significant(gain: MeanEstimate) -> bool {
+    gain.value > MIN_HALF_WIDTHS * gain.half_width
 }
 
 /// The tiers, if there are several, and the functions. Servers with other tiers have nothing to compare.
@@ -62,37 +76,60 @@ pub fn gains(both: [&CpuProfile; 2], backends: &BTreeSet<String>, scale: Scale) 
 }
 
 fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], scale: Scale) -> Vec<CpuGain> {
-    let functions = count(sides);
+    let mut functions = count(sides);
+    match_renamed(&mut functions, totals, scale);
     let gain = |key: &FunctionKey| scale.gain(functions[key].total, totals).value;
-    let main_caller = |key: &FunctionKey| functions[key].callers.iter().max_by_key(|it| it.1).map(|it| *it.0);
+    let gain_under = |callee: &FunctionKey, caller: &FunctionKey| {
+        let it = &functions[callee];
+        gain(callee) * it.callers[1].get(caller).map_or(0.0, |&samples| samples as f64 / it.total[1] as f64)
+    };
     let gained = |(key, it): (&FunctionKey<'_>, &FunctionSamples)| {
         let (frame, _) = it.frames.iter().max_by_key(|it| it.1)?;
         let place = frame.source.as_ref().and_then(|source| source.text());
         let found = scale.significant(frame.name(), place, it.total, totals)?;
-        main_caller(key).is_none_or(|caller| gain(&caller) >= CALLER_SHARE * gain(key)).then_some(found)
+        let [before, after] = [0, 1].map(|side| it.total[side] as f64 / totals[side] as f64);
+        let stands_out = after > before && (frame.layer == CodeLayer::Application || before <= MAX_LIBRARY_SHARE);
+        let of_callers = it.callers[1].keys().map(|caller| gain(caller).max(0.0)).reduce(|one, other| one + other);
+        (stands_out && of_callers.is_none_or(|of_callers| of_callers >= CALLER_SHARE * gain(key))).then_some(found)
     };
     let found = BTreeMap::from_iter(functions.iter().filter_map(|it| Some((*it.0, gained(it)?))));
-    let hands_on = |key: &FunctionKey| {
-        found.keys().any(|callee| main_caller(callee) == Some(*key) && gain(callee) >= CALLEE_SHARE * gain(key))
-    };
+    let hands_on = |key: &FunctionKey| found.keys().any(|callee| gain_under(callee, key) >= CALLEE_SHARE * gain(key));
     found.iter().filter(|(key, _)| !hands_on(key)).map(|(_, gain)| gain.clone()).collect()
 }
 
+/// A function that only the second profile has takes over the samples of the most similar one that only the first has,
+/// under the same caller. It has been renamed, or has replaced that one.
+fn match_renamed(functions: &mut BTreeMap<FunctionKey, FunctionSamples>, totals: [u64; 2], scale: Scale) {
+    let gone = functions.values().filter(|it| it.total[1] == 0);
+    let mut gone = Vec::from_iter(gone.map(|it| (it.main_caller(0), it.total[0])));
+    let mut new = Vec::from_iter(functions.values_mut().filter(|it| it.total[0] == 0));
+    new.sort_by_key(|it| std::cmp::Reverse(it.total[1]));
+    for it in new {
+        let distance = |&place: &usize| (1e6 * scale.gain([gone[place].1, it.total[1]], totals).value.abs()) as u64;
+        if let Some(place) = (0..gone.len()).filter(|&place| gone[place].0 == it.main_caller(1)).min_by_key(distance) {
+            it.total[0] = gone.swap_remove(place).1;
+        }
+    }
+}
+
 fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> BTreeMap<FunctionKey<'a>, FunctionSamples<'a>> {
-    let file = |frame: &&'a StackFrame| frame.source.as_ref()?.file.as_deref();
-    let files = sides.map(|stacks| BTreeSet::from_iter(stacks.iter().flat_map(|it| &it.0).filter_map(file)));
+    let paths = |frame: &&'a StackFrame| {
+        let path = frame.source.as_ref().and_then(|source| source.file.as_deref());
+        path.into_iter().chain(path.and_then(|path| path.rsplit('/').next()))
+    };
+    let files = sides.map(|stacks| BTreeSet::from_iter(stacks.iter().flat_map(|it| &it.0).flat_map(paths)));
     let mut functions = BTreeMap::<_, FunctionSamples>::new();
     for (side, (frames, samples)) in (0..2).flat_map(|side| sides[side].iter().map(move |stack| (side, stack))) {
         // A function that recurs counts once, at its outermost call.
         let (mut seen, mut caller) = (BTreeSet::new(), None);
         for frame in frames {
-            let key = (frame.function.as_deref(), file(frame).filter(|file| files.iter().all(|it| it.contains(file))));
+            let key = (frame.function.as_deref(), paths(frame).find(|path| files.iter().all(|it| it.contains(path))));
             if seen.insert(key) {
                 let it = functions.entry(key).or_default();
                 it.total[side] += samples;
+                caller.into_iter().for_each(|caller| *it.callers[side].entry(caller).or_default() += samples);
                 if side == 1 {
                     *it.frames.entry(frame).or_default() += samples;
-                    caller.into_iter().for_each(|caller| *it.callers.entry(caller).or_default() += samples);
                 }
                 caller = Some(key);
             }
@@ -118,7 +155,7 @@ impl Scale {
         let (gain, before) = (self.gain(samples, totals), samples[0] as f64 / totals[0] as f64);
         let [baseline_ms, candidate_ms] = [before, before + gain.value].map(|share| share * self.baseline_ms);
         let found = CpuGain { name, place, baseline_ms, candidate_ms, gain: gain.into() };
-        (gain.value > MIN_HALF_WIDTHS * gain.half_width).then_some(found)
+        is_significant(gain).then_some(found)
     }
 }
 
@@ -149,6 +186,25 @@ mod tests {
     fn time_that_only_moves_to_a_callee_is_no_gain() {
         let before = [("list", 5000), ("search", 5000)];
         assert_eq!(gained(&before, &[("list", 2000), ("list rows", 3000), ("search", 7000)]), "search 5.0 to 7.0");
+    }
+
+    #[test]
+    fn a_new_name_is_no_gain() {
+        let before = [("_wsgi invoice tax", 4000), ("_wsgi search", 6000)];
+        let after = [("_wsgi get_invoice tax", 4000), ("_wsgi search", 6000), ("_wsgi search spell", 2000)];
+        assert_eq!(gained(&before, &after), "spell 0.0 to 2.0");
+    }
+
+    #[test]
+    fn a_helper_of_many_callers_is_named() {
+        let stacks =
+            |helper| [("a", 3000), ("a tax", helper), ("b", 3000), ("b tax", helper), ("c", 3400), ("c tax", helper)];
+        assert_eq!(gained(&stacks(200), &stacks(867)), "tax 0.6 to 2.6");
+    }
+
+    #[test]
+    fn a_library_above_everything_is_not_named_for_want_of_samples() {
+        assert_eq!(gained(&[("_emit list", 200)], &[("_emit list", 190), ("_emit list spell", 2)]), "");
     }
 
     #[test]

@@ -16,6 +16,8 @@ use crate::summary::{Summary, labelled};
 /// The rows of each table. The JSON lists more.
 const MAX_ROWS: usize = 8;
 pub const MAX_CELL_LENGTH: usize = 38;
+/// A share that rests on so few samples that its 95% interval extends further is given as that interval.
+const MAX_UNSTATED_ERROR: f64 = 0.05;
 /// A function with less of the CPU time is no news.
 const MIN_OPENING_SHARE: f64 = 0.03;
 
@@ -38,7 +40,10 @@ pub fn opening(result: &ExplainResult) -> Vec<String> {
         result.application_functions.first().filter(|top| top.runtime.is_some() && top.share.0 >= MIN_OPENING_SHARE);
     let function = function.map(|top| {
         let place = top.place().map(|place| format!(" ({place})")).unwrap_or_default();
-        format!("{} of all CPU time is under {}{place}.", percent(top.share.0), top.name)
+        let error = 1.96 * top.share.0 * ((1.0 - top.share.0) / top.samples as f64).sqrt();
+        let [low, high] = [-error, error].map(|error| percent((top.share.0 + error).clamp(0.0, 1.0)));
+        let share = if error > MAX_UNSTATED_ERROR { format!("{low} to {high}") } else { percent(top.share.0) };
+        format!("{share} of all CPU time is under {}{place}.", top.name)
     });
     let repeated = result.queries.iter().find(|query| query.n_plus_one);
     let query =

@@ -59,7 +59,7 @@ impl ResultView for CompareResult {
             |side: &ComparedSide| Some(format!("With {}: {}", side.name, external_limit(side.capacity.as_ref())?.0));
         let unknown = "A comparison does not look for bottlenecks. To find one, run";
         let limit = fault(subject)
-            .or_else(|| gains::sentence(subject.cpu_gains.as_ref()?))
+            .or_else(|| Some(format!("It takes more CPU time. {}", gains::sentence(subject.cpu_gains.as_ref()?)?)))
             .or_else(|| capped(&subject.side))
             .or_else(|| capped(&self.baseline));
         let limit = limit.map_or_else(|| Sentence::with_command(unknown, "corewise explain TARGET"), Sentence::from);

@@ -11,13 +11,16 @@ use crate::summary::{Summary, labelled};
 
 /// Names the endpoint and the function that gained most.
 pub fn sentence(gains: &CpuGains) -> Option<String> {
-    let endpoint = gains.endpoints.first().map(|top| format!("'{}'", top.name));
-    let code = gains.functions.first().or(gains.tiers.first()).map(|top| match &top.place {
-        Some(place) => format!("{} ({place})", top.name),
-        None => top.name.clone(),
-    });
-    let parts = Vec::from_iter(endpoint.into_iter().chain(code));
-    (!parts.is_empty()).then(|| format!("It gained the most CPU time in {}.", parts.join(", and in ")))
+    let endpoint = gains.endpoints.first().map(|top| ("endpoint", format!("'{}'", top.name)));
+    let code = gains.functions.first().map(|top| ("function", name_and_place(top)));
+    let code = code.or_else(|| gains.tiers.first().map(|top| ("tier", top.name.clone())));
+    let each = endpoint.into_iter().chain(code);
+    each.map(|(kind, name)| format!("The {kind} that gained most is {name}."))
+        .reduce(|one, other| format!("{one} {other}"))
+}
+
+fn name_and_place(gain: &CpuGain) -> String {
+    gain.place.as_ref().map_or_else(|| gain.name.clone(), |place| format!("{} ({place})", gain.name))
 }
 
 pub fn summary(candidate: &CandidateResult) -> Option<Summary> {
@@ -25,8 +28,12 @@ pub fn summary(candidate: &CandidateResult) -> Option<Summary> {
     let lists = [("endpoint", &gains.endpoints), ("tier", &gains.tiers), ("function", &gains.functions)];
     let row = |kind: &str, it: &CpuGain| {
         let [before, after] = [it.baseline_ms, it.candidate_ms].map(milliseconds);
-        let name = Vec::from_iter([&*it.name].into_iter().chain(it.place.as_deref())).join(" ");
-        vec![format!("{kind} {}", keep_end(&name, MAX_CELL_LENGTH)), before, after, range(it.gain, percent)]
+        vec![
+            format!("{kind} {}", keep_end(&name_and_place(it), MAX_CELL_LENGTH)),
+            before,
+            after,
+            range(it.gain, percent),
+        ]
     };
     let rows = Vec::from_iter(lists.iter().flat_map(|(kind, list)| list.iter().map(|it| row(kind, it))));
     let (explanation, table) = match sentence(gains) {
@@ -34,7 +41,10 @@ pub fn summary(candidate: &CandidateResult) -> Option<Summary> {
             let times = "Times are for one request: of that endpoint, or else an average one.".to_owned();
             (vec![sentence, times], headed(["", "Before", "After", "Adds to all CPU time"], rows))
         }
-        None => (vec!["No endpoint or function stands out from the noise.".to_owned()], Vec::new()),
+        None => (
+            vec!["No endpoint or function stands out from the noise; a larger --budget gives more samples.".to_owned()],
+            Vec::new(),
+        ),
     };
     let facts = labelled([("No profile", gains.profile_unavailable.clone())]);
     let headline = format!("Where {} takes more CPU time", candidate.side.name);

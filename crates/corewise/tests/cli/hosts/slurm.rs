@@ -1,5 +1,7 @@
 //! Runs through a real Slurm.
 
+use std::io::{BufRead, BufReader};
+
 use corewise_model::run::RunMetadata;
 use corewise_testkit::behaviour::instant;
 use procfs::process::Process;
@@ -65,7 +67,11 @@ fn a_kill_gives_back_a_job_that_runs_or_waits() {
     let cpus: Vec<_> = agents.map(|(pid, _)| Process::new(pid).unwrap().status().unwrap().cpus_allowed_list).collect();
     assert!(matches!(&cpus[..], [first, second] if first != second), "{cpus:?}");
 
-    let waiting = network.start(&load);
+    let mut waiting = network.start(&load);
+    // Until srun says so, it may not know its job's number, and cannot give the job back.
+    let mut lines = BufReader::new(waiting.stderr.as_mut().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("waiting for resources")));
+    drop(lines);
     await_jobs(&network, "RUNNING\nPENDING\n");
     for (child, left) in [(waiting, "RUNNING\n"), (running, "")] {
         signal(child.id(), Signal::KILL);
