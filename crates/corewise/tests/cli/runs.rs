@@ -20,9 +20,8 @@ fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
     let text = dir.read("study.toml");
     let suggestions: Vec<_> = text.lines().filter(|line| is_suggestion(line)).collect();
     assert!(suggestions.len() > 15 && text.contains("# workers = "));
-    let wanted = |line: &&str| {
-        !line.contains("url =") && !line.contains("command =") && !line.contains("_cpus =") && !line.contains("body =")
-    };
+    let wanted =
+        |line: &&str| !["url =", "image =", "command =", "_cpus =", "body ="].iter().any(|key| line.contains(key));
     let all = suggestions.into_iter().filter(wanted).fold(text.clone(), |text, line| text.replace(line, &line[2..]));
     dir.write("all.toml", all);
     Finished::from(dir.shell("export TOKEN=t; corewise load --study all.toml -R 100 -d 500ms -X GET --slo 'p50<1s'"))

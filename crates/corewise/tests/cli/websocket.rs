@@ -99,7 +99,8 @@ fn each_user_holds_one_connection_and_logs_in_over_http() {
     let message = "path = '/private'\nheaders.Authorization = '{{token}}'\nbody = 'hello'\ncontains = 'hello'";
     dir.write("users.toml", format!("{setup}\n[[visit]]\n[[visit.page]]\n{message}\nrepeat = 100\nthink = '100ms'"));
     let ran = dir.json(&format!("load {url} --workload users.toml --users 20 -d 1s"));
-    ran.has("faults", json!({})).has("connections_opened", 20).within("requests.ok", 40.0..);
+    // Users begin anywhere in their visits, so a few begin another.
+    ran.has("faults", json!({})).within("connections_opened", 20.0..33.0).within("requests.ok", 40.0..);
     dir.write("messages.toml", format!("{setup}\n[[request]]\n{message}"));
     dir.json(&format!("load {url} --workload messages.toml -c 3 -d 300ms")).exits(0).has("connections_opened", 3);
 }

@@ -5,7 +5,7 @@ use corewise_model::measurement::ClassTally;
 use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::tally::Tally;
-use corewise_model::trial::TrialOutcome;
+use corewise_model::trial::{TrialOutcome, TrialPurpose, total_time};
 use corewise_model::units::{Rate, Span};
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
@@ -150,8 +150,21 @@ fn a_clear_gate_ends_early() {
     for (rate, expected) in [(800.0, None), (250.0, Some(ErrorCode::Regression))] {
         let (result, history) = lab([REAL, Server { rate, ..REAL }], 1).ask(&gated(Metric::Capacity, 1));
         assert!(code(&result) == expected && details(&result).ended_early, "{result:?}");
-        assert!(history.iter().map(|trial| trial.took.as_secs_f64()).sum::<f64>() < 40.0);
+        let (explaining, comparing): (Vec<_>, Vec<_>) =
+            history.iter().partition(|trial| trial.spec.purpose == TrialPurpose::Inspect);
+        assert!(total_time(comparing).as_secs_f64() < 40.0);
+        assert_eq!(explaining.is_empty(), expected.is_none());
+        assert!(total_time(explaining).as_secs_f64() < 30.0);
     }
+}
+
+#[test]
+fn a_few_failed_trials_do_not_show_that_a_side_has_no_capacity() {
+    let outcome = |budget| {
+        let question = CompareQuestion { search: crate::question("p99<50ms", budget, 1), ..question(1) };
+        candidate(&lab([Server::steady(8.0), Server::steady(3000.0)], 1).ask(&question).0).outcome
+    };
+    assert_eq!([outcome(4.0), outcome(120.0)], [ComparisonOutcome::Undecided, ComparisonOutcome::Better]);
 }
 
 #[test]

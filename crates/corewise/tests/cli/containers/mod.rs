@@ -148,7 +148,7 @@ fn a_dry_run_plans_and_refuses_without_starting_anything() {
     plan.has("deployments.1.settings.WORKERS", "1");
     let refused =
         |flags: &str, cause: &str| _ = podman.json(&format!("capacity {flags} --dry-run")).exits(2).says(cause);
-    refused("--stack compose.yaml --set WORKER=2", "use one of: TOKEN, WORKERS");
+    refused("--stack compose.yaml --set WORKER=2", "did you mean 'WORKERS'");
     refused("--stack compose.yaml --set web.cpu=2", "did you mean 'web.cpus'");
     refused("--image web --set WORKERS=2", "--env WORKERS=VALUE");
     podman.dir.write("compose.yaml", COMPOSE.replace("{name: shop-cache}", "{external: true}"));
