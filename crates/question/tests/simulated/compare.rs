@@ -5,7 +5,7 @@ use corewise_model::measurement::ClassTally;
 use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::tally::Tally;
-use corewise_model::trial::{TrialOutcome, TrialPurpose, total_time};
+use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
 use corewise_model::units::{Rate, Span};
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
@@ -160,11 +160,12 @@ fn a_clear_gate_ends_early() {
 
 #[test]
 fn a_few_failed_trials_do_not_show_that_a_side_has_no_capacity() {
-    let outcome = |budget| {
-        let question = CompareQuestion { search: crate::question("p99<50ms", budget, 1), ..question(1) };
-        candidate(&lab([Server::steady(8.0), Server::steady(3000.0)], 1).ask(&question).0).outcome
-    };
-    assert_eq!([outcome(4.0), outcome(120.0)], [ComparisonOutcome::Undecided, ComparisonOutcome::Better]);
+    let question = CompareQuestion { search: crate::question("p99<50ms", 120.0, 1), ..question(1) };
+    let (result, history) = lab([Server { delay: 0.2, ..USUAL }, USUAL], 1).ask(&question);
+    assert_eq!(candidate(&result).outcome, ComparisonOutcome::Better);
+    let open = |trial: &&Trial| trial.spec.load.is_paced();
+    let end = (0..history.len()).rfind(|&end| history[..end].iter().filter(open).count() == 6).unwrap();
+    assert_eq!(candidate(&question.conclude(&history[..end])).outcome, ComparisonOutcome::Undecided);
 }
 
 #[test]
