@@ -73,6 +73,22 @@ fn time_that_left_the_tree_is_unknown_and_not_zero() {
 }
 
 #[test]
+fn the_time_of_a_server_that_forks_and_ignores_sigchld_is_unknown() {
+    let mut shell = Shell::new();
+    let server = "import os, signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); print(os.getpid()); \
+        [print(line == 'fork\\n' and (os.fork() or os._exit(0))) for line in sys.stdin]";
+    let pid = shell.ask(&format!("exec python3 -uc \"{server}\"")).parse().unwrap();
+    let processes = TierProcesses::processes("server", &[pid]).unwrap();
+    let mut used = |request| {
+        let start = processes.sample();
+        shell.ask(request);
+        processes.sample().used_since(&start)
+    };
+    assert!((0..20).any(|_| used("serve").is_ok()));
+    assert!(used("fork").unwrap_err().contains("ignores SIGCHLD"));
+}
+
+#[test]
 fn a_process_that_has_ended_is_unavailable_and_cannot_be_watched() {
     let mut shell = Shell::new();
     let pid = shell.ask("echo $$").parse().unwrap();

@@ -24,7 +24,7 @@ mod pinning;
 mod ports;
 mod process_runtime;
 mod profile;
-mod profiling_options;
+pub mod profiling_options;
 mod program;
 mod readback;
 mod ready;

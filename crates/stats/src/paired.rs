@@ -1,5 +1,8 @@
 //! The mean of a few independent values, with Student's 95% confidence interval.
 
+/// The standard deviations that a 95% interval of the normal distribution extends to each side.
+pub const NORMAL_95: f64 = 1.959_96;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct MeanEstimate {
     pub value: f64,
@@ -12,6 +15,13 @@ impl MeanEstimate {
     pub fn of(values: &[f64]) -> Option<Self> {
         let half_width = spread(values)? / (values.len() as f64).sqrt();
         Some(Self { value: average(values.iter()), half_width })
+    }
+
+    /// The share that `count` is of `total` independent samples.
+    pub fn share(count: f64, total: f64) -> Self {
+        let value = count / total;
+        // One more sample keeps the error of a share of 0 or 1 above zero.
+        Self { value, half_width: NORMAL_95 * ((value * (1.0 - value) + 1.0 / total) / total).sqrt() }
     }
 
     /// The difference from an independent mean. Adding the half-widths in squares is a little wider than Welch's
@@ -54,7 +64,7 @@ fn spread(values: &[f64]) -> Option<f64> {
 /// expansion.
 pub fn student_t(freedom: usize) -> f64 {
     let inverse = 1.0 / freedom as f64;
-    let expanded = 1.959_96 + inverse * (2.372_27 + inverse * (2.822_5 + inverse * (2.555_8 + inverse * 1.589_5)));
+    let expanded = NORMAL_95 + inverse * (2.372_27 + inverse * (2.822_5 + inverse * (2.555_8 + inverse * 1.589_5)));
     [12.706, 4.303, 3.182].get(freedom - 1).copied().unwrap_or(expanded)
 }
 

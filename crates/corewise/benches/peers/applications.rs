@@ -1,5 +1,6 @@
 //! Capacities and ratios of real applications, at the default budgets.
 
+use corewise_stack::profiling_options;
 use serde_json::Value;
 
 use crate::harness::{
@@ -165,6 +166,24 @@ pub fn gate(harness: &Harness) -> BenchResult<()> {
             "exit code {expected} in {right} of {runs} runs, target 90%: {}",
             met_or_missed(10 * right >= 9 * runs)
         );
+    }
+    Ok(())
+}
+
+/// What Node.js and the JVM lose by the options that the profiler needs.
+pub fn profiling_options(harness: &Harness) -> BenchResult<()> {
+    let folder = harness.folder.path();
+    std::fs::write(folder.join("server.js"), NODE)?;
+    std::fs::write(folder.join("Server.java"), JAVA)?;
+    let variables = profiling_options::variables(&profiling_options::write_preload(folder)?);
+    for ((name, options), command) in variables.iter().zip(["node server.js {{port}} 50", "java Server.java {{port}}"])
+    {
+        let profiled = format!("profiled=command:env {name}={} {command}", shell_words::quote(options));
+        let (json, _) =
+            harness.corewise_unpinned(&["compare", &format!("command:{command}"), &profiled, "--budget", "2m"])?;
+        let is_cheap = number(&json, "/candidates/0/throughput_ratio/low")? > 0.95;
+        let ratio = interval(&json, "/candidates/0/throughput_ratio");
+        println!("{name}: throughput {ratio}, target 0.95: {}", met_or_missed(is_cheap));
     }
     Ok(())
 }

@@ -52,6 +52,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("telemetry", telemetry::telemetry),
     ("profiler", profiler::cost),
     ("profiler-runtimes", profiler::cost_to_runtimes),
+    ("profiling-options", applications::profiling_options),
     ("replay", replay::replay),
     ("scaling", scaling::scaling),
     ("soak", stress::soak),

@@ -28,6 +28,9 @@ pub struct ProcessTime {
     pub own: Duration,
     /// The time of the children that it has reaped. User and system time are each rounded down to clock ticks.
     pub reaped: Duration,
+    /// Its page faults, if it ignores SIGCHLD. The kernel then discards the time of its children. Nothing counts the forks
+    /// of a process, but each makes it fault.
+    pub faults_if_not_reaping: Option<u64>,
 }
 
 pub fn ticks(count: u64) -> Duration {
@@ -36,6 +39,12 @@ pub fn ticks(count: u64) -> Duration {
 
 /// Fails if a process's CPU time was lost, because it left the tree or exited without being reaped inside it.
 pub fn check_nothing_lost(start: &ProcessTimes, end: &ProcessTimes) -> Result<(), String> {
+    let may_have_forked = |(identity, time): (&ProcessKey, &ProcessTime)| {
+        time.faults_if_not_reaping > start.get(identity).and_then(|time| time.faults_if_not_reaping)
+    };
+    if end.iter().any(may_have_forked) {
+        return Err("it ignores SIGCHLD, so only a cgroup can count the CPU time of its children".to_owned());
+    }
     let gone = start.iter().filter(|(identity, _)| !end.contains_key(identity));
     let owed: Duration = gone.map(|(_, time)| (time.own + time.reaped).saturating_sub(ticks(2))).sum();
     let before = |identity| start.get(identity).map_or(Duration::ZERO, |time| time.reaped);

@@ -6,9 +6,12 @@
 use std::path::Path;
 
 use procfs::process::Stat;
+use rustix::process::Signal;
 
 use super::counters::{CpuReading, ProcessInfo, ProcessKey, ProcessTime, ProcessTimes, stat, ticks};
 use crate::process;
+
+const SIGCHLD_BIT: u64 = 1 << (Signal::CHILD.as_raw() - 1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Roots {
@@ -75,5 +78,6 @@ fn time_of(pid: i32) -> Option<(Stat, ProcessTime)> {
     let stat = stat(pid)?;
     let own = corewise_sys::cpu_clock::of_process(pid).ok()?;
     let reaped = ticks((stat.cutime + stat.cstime).unsigned_abs());
-    Some((stat, ProcessTime { own, reaped }))
+    let faults_if_not_reaping = (stat.sigignore & SIGCHLD_BIT != 0).then_some(stat.minflt);
+    Some((stat, ProcessTime { own, reaped, faults_if_not_reaping }))
 }

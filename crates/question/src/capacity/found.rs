@@ -19,6 +19,9 @@ use crate::estimate::Evidence;
 use crate::estimate::resample::Draw;
 use crate::{CapacityQuestion, diagnosis};
 
+/// Without a capacity, there is an upper bound only if so many trials failed. Pauses of the machine can spoil fewer.
+const MIN_FAILED_TRIALS: usize = 4;
+
 pub struct Found<'a> {
     pub evidence: Evidence<'a>,
     /// The estimator's own interval, which may reach beyond the loads that were tried.
@@ -61,6 +64,7 @@ impl<'a> Found<'a> {
     /// What is known of the capacity even where there is none to report.
     pub fn interval(&self) -> Interval {
         let most = self.model.and_then(|model| model.high).map(|high| high.max(self.evidence.lightest()));
+        let most = most.filter(|_| self.evidence.loads(Verdict::Fail).count() >= MIN_FAILED_TRIALS);
         self.capacity.map_or(Interval { estimate: None, low: 0.0, high: most }, |capacity| capacity.interval)
     }
 
@@ -99,13 +103,14 @@ impl<'a> Found<'a> {
         let beyond =
             |level| evidence.loads(Verdict::Fail).filter(|&load| load > level).reduce(f64::min).unwrap_or(f64::MAX);
         let beyond = level.map_or(f64::MAX, |level| beyond(level).max(NEAR_FACTOR * level));
+        let has_limit = capacity.map(|it| it.interval).or(self.model).is_some_and(|it| it.high.is_some());
         SloCapacity {
             slo: evidence.slo.clone(),
             capacity: *capacity,
             open_streams: capacity
                 .zip(evidence.scale.hold)
                 .map(|(it, hold)| it.interval.map(|rate| rate * hold.as_secs_f64())),
-            limiting_clause: self.clause.filter(|_| self.interval().high.is_some()).map(Clause::to_string),
+            limiting_clause: self.clause.filter(|_| has_limit).map(Clause::to_string),
             server_cpu: share(Measurement::server_cpu),
             generator_cpu: share(Measurement::generator_busy),
             at_capacity: at.and_then(|(level, rate)| figures_at(level, rate, evidence)),

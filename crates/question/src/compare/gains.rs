@@ -84,16 +84,17 @@ pub fn of(history: &[Trial], both: [&Deployment; 2], baseline: &ComparedSide, ra
     match profiled {
         [Some(Reading::Value(before)), Some(Reading::Value(after))] => {
             let backends = sides[1].iter().find_map(|trial| trial.backend_tiers.clone()).unwrap_or_default();
-            let scale = profiles::Scale { baseline_ms: baseline.cpu_ms_per_request?, ratio };
-            (gains.tiers, gains.functions) = profiles::gains([before, after], &backends, scale);
+            let cpu = profiles::CpuTotals { baseline_ms: baseline.cpu_ms_per_request?, ratio };
+            (gains.tiers, gains.functions) = profiles::gains([before, after], &backends, cpu);
         }
         [Some(Reading::Unavailable(reason)), _] | [_, Some(Reading::Unavailable(reason))] => {
             gains.profile_unavailable = Some(reason.clone());
         }
         _ => {
-            gains.profile_unavailable = Some(
-                "a profiled trial did not finish, or over 5% of its requests failed; try a longer --timeout".to_owned(),
-            )
+            gains.profile_unavailable = Some(format!(
+                "a profiled trial did not finish, or over {} of its requests failed; try a longer --timeout",
+                inspection::MAX_ERROR_SHARE
+            ))
         }
     }
     for list in [&mut gains.endpoints, &mut gains.tiers, &mut gains.functions] {

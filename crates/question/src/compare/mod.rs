@@ -20,7 +20,6 @@ use corewise_model::results::{CommandError, CommandResult, ErrorCode, Interval};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::Share;
-use corewise_model::verdict::Verdict;
 
 use self::gate::Checked;
 pub use self::gate::GateRule;
@@ -36,8 +35,6 @@ use crate::{CapacityQuestion, Question, probe};
 /// A gate ends the run early only if its intervals decide it even when this much wider. That is about the width of a
 /// confidence sequence, which may be looked at after each start without raising the error rate.
 const EARLY_WIDENING: f64 = 1.6;
-/// A side has no capacity to compare only if so many of its trials failed. Pauses of the machine can spoil fewer.
-const MIN_FAILED_TRIALS: usize = 4;
 /// At half its capacity, a server that is one percent slower has about this many percent more latency.
 const LATENCY_PER_SPEED: f64 = 2.0;
 
@@ -160,10 +157,6 @@ impl CompareQuestion {
         let (slo, both) = (base.evidence.slo, [&self.baseline.1, deployment]);
         let (paired, found) = (Paired::new(history, both), Found::of(history, deployment, slo, &self.search));
         let CapacityRatio { ratio, model_error, capacity } = paired.capacity([base, &found], &self.search);
-        let is_unproven =
-            |found: &Found| found.capacity.is_none() && found.evidence.loads(Verdict::Fail).count() < MIN_FAILED_TRIALS;
-        let unknown = Interval { estimate: None, low: 0.0, high: None };
-        let ratio = if is_unproven(base) || is_unproven(&found) { unknown } else { ratio };
         let (throughput, cpu, sides) = (paired.throughput(), paired.cpu(), both.map(|it| trials_of(history, it)));
         let side = |index: usize, name: &String, capacity| ComparedSide {
             name: name.clone(),

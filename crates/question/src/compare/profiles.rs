@@ -24,7 +24,7 @@ const MAX_LIBRARY_SHARE: f64 = 0.5;
 
 /// What turns the shares of two profiles into CPU time for each request.
 #[derive(Clone, Copy)]
-pub struct Scale {
+pub struct CpuTotals {
     pub baseline_ms: f64,
     /// The candidate's CPU time over the baseline's.
     pub ratio: Interval,
@@ -54,31 +54,31 @@ pub fn is_significant(gain: MeanEstimate) -> bool {
 }
 
 /// The tiers, if there are several, and the functions. Servers with other tiers have nothing to compare.
-pub fn gains(both: [&CpuProfile; 2], backends: &BTreeSet<String>, scale: Scale) -> (Vec<CpuGain>, Vec<CpuGain>) {
+pub fn gains(both: [&CpuProfile; 2], backends: &BTreeSet<String>, cpu: CpuTotals) -> (Vec<CpuGain>, Vec<CpuGain>) {
     let (tiers, totals) = (&both[1].chains, both.map(CpuProfile::samples));
     if !tiers.keys().any(|tier| both[0].chains.contains_key(tier)) || totals.contains(&0) {
         return Default::default();
     }
     let of_tier = |tier: &String| {
         let samples = both.map(|profile| profile.chains.get(tier).into_iter().flatten().map(|chain| chain.0).sum());
-        scale.significant(tier.clone(), None, samples, totals)
+        cpu.significant(tier.clone(), None, samples, totals)
     };
     let [mut before, after] = both.map(|profile| named_stacks(profile, backends));
     let mut functions = Vec::new();
     for (tier, after) in after {
         let before = before.remove(tier).unwrap_or_default();
         let (count, all) = (before.len(), [before, after].concat());
-        let gained = |stacks: &Stacks| function_gains([&stacks[..count], &stacks[count..]], totals, scale);
+        let gained = |stacks: &Stacks| function_gains([&stacks[..count], &stacks[count..]], totals, cpu);
         let users = gained(&users_code(all.clone()));
         functions.extend(if users.is_empty() { gained(&all) } else { users });
     }
     (tiers.keys().filter(|_| tiers.len() > 1).filter_map(of_tier).collect(), functions)
 }
 
-fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], scale: Scale) -> Vec<CpuGain> {
+fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], cpu: CpuTotals) -> Vec<CpuGain> {
     let mut functions = count(sides);
-    match_renamed(&mut functions, totals, scale);
-    let gain = |key: &FunctionKey| scale.gain(functions[key].total, totals).value;
+    match_renamed(&mut functions, totals, cpu);
+    let gain = |key: &FunctionKey| cpu.gain(functions[key].total, totals).value;
     let gain_under = |callee: &FunctionKey, caller: &FunctionKey| {
         let it = &functions[callee];
         gain(callee) * it.callers[1].get(caller).map_or(0.0, |&samples| samples as f64 / it.total[1] as f64)
@@ -86,7 +86,7 @@ fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], scal
     let gained = |(key, it): (&FunctionKey<'_>, &FunctionSamples)| {
         let (frame, _) = it.frames.iter().max_by_key(|it| it.1)?;
         let place = frame.source.as_ref().and_then(|source| source.text());
-        let found = scale.significant(frame.name(), place, it.total, totals)?;
+        let found = cpu.significant(frame.name(), place, it.total, totals)?;
         let [before, after] = [0, 1].map(|side| it.total[side] as f64 / totals[side] as f64);
         let stands_out = after > before && (frame.layer == CodeLayer::Application || before <= MAX_LIBRARY_SHARE);
         let of_callers = it.callers[1].keys().map(|caller| gain(caller).max(0.0)).reduce(|one, other| one + other);
@@ -99,13 +99,13 @@ fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], scal
 
 /// A function that only the second profile has takes over the samples of the most similar one that only the first has,
 /// under the same caller. It has been renamed, or has replaced that one.
-fn match_renamed(functions: &mut BTreeMap<FunctionKey, FunctionSamples>, totals: [u64; 2], scale: Scale) {
+fn match_renamed(functions: &mut BTreeMap<FunctionKey, FunctionSamples>, totals: [u64; 2], cpu: CpuTotals) {
     let gone = functions.values().filter(|it| it.total[1] == 0);
     let mut gone = Vec::from_iter(gone.map(|it| (it.main_caller(0), it.total[0])));
     let mut new = Vec::from_iter(functions.values_mut().filter(|it| it.total[0] == 0));
     new.sort_by_key(|it| std::cmp::Reverse(it.total[1]));
     for it in new {
-        let distance = |&place: &usize| (1e6 * scale.gain([gone[place].1, it.total[1]], totals).value.abs()) as u64;
+        let distance = |&place: &usize| (1e6 * cpu.gain([gone[place].1, it.total[1]], totals).value.abs()) as u64;
         if let Some(place) = (0..gone.len()).filter(|&place| gone[place].0 == it.main_caller(1)).min_by_key(distance) {
             it.total[0] = gone.swap_remove(place).1;
         }
@@ -138,15 +138,11 @@ fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> BTreeMap<FunctionKey<
     functions
 }
 
-impl Scale {
+impl CpuTotals {
     /// As a share of the baseline's whole CPU time, from a function's `samples` among each profile's `totals`.
     fn gain(self, samples: [u64; 2], totals: [u64; 2]) -> MeanEstimate {
         let ratio = self.ratio.estimate_or_low();
-        let [before, after] = [0, 1].map(|side| {
-            let (share, count) = (samples[side] as f64 / totals[side] as f64, totals[side] as f64);
-            // One more sample keeps the error of a share of 0 or 1 above zero.
-            MeanEstimate { value: share, half_width: 1.96 * ((share * (1.0 - share) + 1.0 / count) / count).sqrt() }
-        });
+        let [before, after] = [0, 1].map(|side| MeanEstimate::share(samples[side] as f64, totals[side] as f64));
         let half_width = (ratio * after.half_width).hypot(after.value * (ratio - self.ratio.low));
         MeanEstimate { value: ratio * after.value, half_width }.minus(before)
     }
@@ -166,8 +162,8 @@ mod tests {
 
     /// The candidate takes a fifth more CPU time.
     fn gained(before: &[(&str, u64)], after: &[(&str, u64)]) -> String {
-        let scale = Scale { baseline_ms: 10.0, ratio: Interval { estimate: Some(1.2), low: 1.19, high: Some(1.21) } };
-        let (_, functions) = gains([&profile(before), &profile(after)], &BTreeSet::new(), scale);
+        let cpu = CpuTotals { baseline_ms: 10.0, ratio: Interval { estimate: Some(1.2), low: 1.19, high: Some(1.21) } };
+        let (_, functions) = gains([&profile(before), &profile(after)], &BTreeSet::new(), cpu);
         let shown = functions.iter().map(|it| format!("{} {:.1} to {:.1}", it.name, it.baseline_ms, it.candidate_ms));
         Vec::from_iter(shown).join(", ")
     }

@@ -126,9 +126,13 @@ pub fn busy_workers(view: &TrialView) -> Option<Finding> {
             1 if busy.len() == 1 => format!("the next busiest only {idlest}"),
             _ => format!("the least loaded of the top {} only {idlest}", tier.cpus.len()),
         };
+        let message = match threads.working {
+            0 | 1 => format!("A single worker is the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate}, so {used}."),
+            _ => format!("Uneven workers are the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate} and {others}, so {used}."),
+        };
         let reuseport = view.hint_if_accepted(|it| it.can_add_reuseport, "--set reuseport=true");
         Some(FindingCode::UnevenWorkers.finding(
-            format!("Uneven workers are the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate} and {others}, so {used}."),
+            message,
             format!("Run a worker for each core{more}, and spread the connections over them with SO_REUSEPORT{reuseport}."),
         ))
     })

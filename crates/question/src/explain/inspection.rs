@@ -24,7 +24,7 @@ const WARM_UP_SHARE: f64 = 0.15;
 const REQUESTS_EACH: f64 = 40.0;
 const MIN_VISITORS_PER_CPU: usize = 8;
 /// Above this error rate, the profile shows other work than serving requests.
-const MAX_ERROR_SHARE: Share = Share(0.05);
+pub const MAX_ERROR_SHARE: Share = Share(0.05);
 
 /// `budget` is the time for inspecting each deployment, in seconds. `passes` are the events to count in each trial.
 pub fn next(driver: &Driver, passes: &[Vec<String>], budget: f64, history: &[Trial]) -> Option<TrialSpec> {

@@ -2,11 +2,10 @@
 
 use corewise_model::results::Interval;
 use corewise_model::results::scale::{ScalePoint, UslFit};
-use corewise_stats::paired::student_t;
+use corewise_stats::paired::{NORMAL_95, student_t};
 
 /// The law has three parameters, and a curve through three points would fit whatever they are.
 const MIN_POINTS: usize = 4;
-const NORMAL_95: f64 = 1.96;
 /// A coefficient under this bends no curve within a thousand cores.
 const TOLERANCE: f64 = 1e-9;
 

@@ -8,6 +8,7 @@ use corewise_model::results::explain::ExplainResult;
 use corewise_model::text::keep_end;
 use corewise_model::units::{Share, significant};
 use corewise_model::verdict::Verdict;
+use corewise_stats::paired::MeanEstimate;
 
 use crate::format::{approximate, count, headed, milliseconds, or_dash};
 use crate::interval::with_unit;
@@ -30,6 +31,16 @@ pub fn range(interval: Interval, format: fn(f64) -> String) -> String {
     format!("{estimate} ({low} to {})", or_dash(interval.high.map(format)))
 }
 
+/// `fetch_rates (shop/views.py:12)`.
+pub fn name_and_place(name: &str, place: Option<String>) -> String {
+    place.map_or_else(|| name.to_owned(), |place| format!("{name} ({place})"))
+}
+
+/// The size of the profile that a function was found in.
+fn all_samples(function: &ApplicationFunction) -> f64 {
+    (function.samples as f64 / function.share.0).round()
+}
+
 /// Sentences on the costliest endpoint and function, and on an N+1 query.
 pub fn opening(result: &ExplainResult) -> Vec<String> {
     let endpoint = result.endpoints.first().map(|top| {
@@ -39,11 +50,10 @@ pub fn opening(result: &ExplainResult) -> Vec<String> {
     let function =
         result.application_functions.first().filter(|top| top.runtime.is_some() && top.share.0 >= MIN_OPENING_SHARE);
     let function = function.map(|top| {
-        let place = top.place().map(|place| format!(" ({place})")).unwrap_or_default();
-        let error = 1.96 * top.share.0 * ((1.0 - top.share.0) / top.samples as f64).sqrt();
+        let error = MeanEstimate::share(top.samples as f64, all_samples(top)).half_width;
         let [low, high] = [-error, error].map(|error| percent((top.share.0 + error).clamp(0.0, 1.0)));
         let share = if error > MAX_UNSTATED_ERROR { format!("{low} to {high}") } else { percent(top.share.0) };
-        format!("{share} of all CPU time is under {}{place}.", top.name)
+        format!("{share} of all CPU time is under {}.", name_and_place(&top.name, top.place()))
     });
     let repeated = result.queries.iter().find(|query| query.n_plus_one);
     let query =
@@ -99,7 +109,7 @@ fn functions(functions: &[ApplicationFunction]) -> Option<Summary> {
             or_dash(it.place().map(|place| keep_end(&place, MAX_CELL_LENGTH))),
         ]
     };
-    let samples = count((top.samples as f64 / top.share.0).round() as u64);
+    let samples = count(all_samples(top) as u64);
     let mut explanation = vec![format!("Each has the time of what it calls, of {samples} samples in all tiers.")];
     explanation.extend(
         shown

@@ -38,21 +38,16 @@ impl ResultView for CompareResult {
     fn overview(&self) -> Option<Overview> {
         let with = |outcome| self.candidates.iter().filter(move |one| one.outcome == outcome && one.broken.is_none());
         let level = |one: &&CandidateResult| one.ratio.map_or(0.0, |ratio| ratio.estimate_or_low());
-        let fails_gate = |one: &CandidateResult| {
-            self.gate.is_some_and(|it| {
-                it.max_regression.judge(it.metric, one.judged_ratio(it.metric)) == GateResult::Regression
-            })
-        };
         let best = with(ComparisonOutcome::Better)
-            .filter(|one| !fails_gate(one))
+            .filter(|one| failed_gate(self, one).is_none())
             .max_by(|one, other| level(one).total_cmp(&level(other)));
         let broken = self.candidates.iter().find(|one| one.broken.is_some());
         let subject = broken.or(best).or(with(ComparisonOutcome::Undecided).next()).or(self.candidates.first())?;
+        let is_open =
+            broken.is_none() && failed_gate(self, subject).is_none() && subject.outcome == ComparisonOutcome::Undecided;
         let change = match best {
             Some(best) => format!("Use {}.", best.side.name),
-            None if broken.is_none() && !fails_gate(subject) && subject.outcome == ComparisonOutcome::Undecided => {
-                "Nothing yet: these trials do not show which is better.".to_owned()
-            }
+            None if is_open => "Nothing yet: these trials do not show which is better.".to_owned(),
             None => format!("Keep {}.", self.baseline.name),
         };
         let capped =
@@ -94,17 +89,24 @@ impl ResultView for CompareResult {
 
 fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
     let (name, baseline) = (&candidate.side.name, &result.baseline.name);
-    let (tone, headline) = match candidate.outcome {
+    let (tone, headline) = match (candidate.outcome, failed_gate(result, candidate)) {
         _ if candidate.broken.is_some() => (Verdict::Fail, format!("{name} is broken")),
-        ComparisonOutcome::Better => (Verdict::Pass, format!("{name} is better than {baseline}")),
-        ComparisonOutcome::Worse => (Verdict::Fail, format!("{name} is worse than {baseline}")),
-        ComparisonOutcome::Undecided => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
+        (ComparisonOutcome::Worse, _) => (Verdict::Fail, format!("{name} is worse than {baseline}")),
+        (_, Some(gate)) => (Verdict::Fail, format!("{name} is worse than {baseline} in {}", gate.metric.noun())),
+        (ComparisonOutcome::Better, None) => (Verdict::Pass, format!("{name} is better than {baseline}")),
+        (ComparisonOutcome::Undecided, None) => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
     };
     let explanation = fault(candidate).map_or_else(|| main_ratios(result, candidate), |fault| vec![fault]);
     let starts = result.starts.map(|starts| format!(", over {} of each server", plural(starts, "start")));
     let method = |pairs| format!("in {}{}", plural(pairs, "round"), starts.unwrap_or_default());
     let facts = labelled([("SLO", Some(clauses(&result.slo))), ("Measured", result.pairs.map(method))]);
     Summary { explanation, facts, table: table(result, candidate), ..Summary::new(tone, headline) }
+}
+
+fn failed_gate(result: &CompareResult, candidate: &CandidateResult) -> Option<Gate> {
+    result
+        .gate
+        .filter(|it| it.max_regression.judge(it.metric, candidate.judged_ratio(it.metric)) == GateResult::Regression)
 }
 
 /// The sentence that says why a candidate is broken.

@@ -5,22 +5,18 @@ use corewise_model::results::compare::CandidateResult;
 use corewise_model::text::keep_end;
 use corewise_model::verdict::Verdict;
 
-use super::application::{MAX_CELL_LENGTH, percent, range};
+use super::application::{MAX_CELL_LENGTH, name_and_place, percent, range};
 use crate::format::{headed, milliseconds};
 use crate::summary::{Summary, labelled};
 
 /// Names the endpoint and the function that gained most.
 pub fn sentence(gains: &CpuGains) -> Option<String> {
     let endpoint = gains.endpoints.first().map(|top| ("endpoint", format!("'{}'", top.name)));
-    let code = gains.functions.first().map(|top| ("function", name_and_place(top)));
+    let code = gains.functions.first().map(|top| ("function", name_and_place(&top.name, top.place.clone())));
     let code = code.or_else(|| gains.tiers.first().map(|top| ("tier", top.name.clone())));
     let each = endpoint.into_iter().chain(code);
     each.map(|(kind, name)| format!("The {kind} that gained most is {name}."))
         .reduce(|one, other| format!("{one} {other}"))
-}
-
-fn name_and_place(gain: &CpuGain) -> String {
-    gain.place.as_ref().map_or_else(|| gain.name.clone(), |place| format!("{} ({place})", gain.name))
 }
 
 pub fn summary(candidate: &CandidateResult) -> Option<Summary> {
@@ -29,7 +25,7 @@ pub fn summary(candidate: &CandidateResult) -> Option<Summary> {
     let row = |kind: &str, it: &CpuGain| {
         let [before, after] = [it.baseline_ms, it.candidate_ms].map(milliseconds);
         vec![
-            format!("{kind} {}", keep_end(&name_and_place(it), MAX_CELL_LENGTH)),
+            format!("{kind} {}", keep_end(&name_and_place(&it.name, it.place.clone()), MAX_CELL_LENGTH)),
             before,
             after,
             range(it.gain, percent),

@@ -5,6 +5,7 @@ use corewise_model::units::{Share, readable_number, rounded};
 use corewise_model::verdict::Verdict;
 use corewise_model::waiting::{RequestTime, RequestTimePart, TimeKind, WaitingFunction};
 
+use super::application::name_and_place;
 use crate::format::{headed, milliseconds};
 use crate::summary::{Summary, labelled};
 
@@ -48,9 +49,6 @@ fn place_label(kind: TimeKind) -> &'static str {
     }
 }
 
-/// `fetch_rates (shop/views.py:12)`.
 fn describe(function: &WaitingFunction) -> String {
-    let place =
-        function.file.as_ref().map(|file| format!(" ({})", place_text(file, function.line))).unwrap_or_default();
-    format!("{}{place}", function.name)
+    name_and_place(&function.name, function.file.as_ref().map(|file| place_text(file, function.line)))
 }

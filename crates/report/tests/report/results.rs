@@ -164,11 +164,24 @@ Gate failed: a rise of more than 5% in CPU time per request (clear enough to end
 
 #[test]
 fn a_candidate_that_fails_the_gate_is_not_advised_whatever_its_capacity() {
-    for (metric, result, advice) in [("cpu", "regression", "Keep old."), ("p95", "undecided", "Use new.")] {
+    let failed = ("cpu", "regression", ["new is worse than old in CPU time per request", "Keep old."]);
+    for (metric, result, words) in [failed, ("p95", "undecided", ["new is better than old", "Use new."])] {
         let mut result = gated(metric, result, None);
         let Some(ResultDetails::Compare(compared)) = &mut result.details else { panic!("no comparison") };
         compared.candidates[0].outcome = ComparisonOutcome::Better;
-        assert_contains(&every_format(&result)[2], &[advice]);
+        assert_contains(&every_format(&result)[2], &words);
+    }
+}
+
+#[test]
+fn a_share_from_few_samples_opens_as_an_interval() {
+    for (samples, opening) in [(400, "40% of all CPU time is under tax (shop.py:7)"), (20, "26% to 54% of all CPU")] {
+        let mut result = explain();
+        let Some(ResultDetails::Explain(explained)) = &mut result.details else { panic!("no explanation") };
+        let function = json!({"name": "tax", "tier": "app", "share": 0.4, "samples": samples, "excludes_callees": false,
+            "layer": "application", "runtime": "python", "file": "shop.py", "line": 7});
+        explained.application_functions = vec![serde_json::from_value(function).unwrap()];
+        assert_contains(&terminal(&result, 100), &[opening]);
     }
 }
 
