@@ -33,6 +33,8 @@ pub struct CpuTotals {
 /// A function's name, and as much of its file's path as both builds have. Its line moves with any edit above it.
 type FunctionKey<'a> = (Option<&'a str>, Option<&'a str>);
 
+type Functions<'a> = BTreeMap<FunctionKey<'a>, FunctionSamples<'a>>;
+
 #[derive(Default)]
 struct FunctionSamples<'a> {
     /// In each profile, with all that it calls.
@@ -89,7 +91,8 @@ fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], cpu:
         let found = cpu.significant(frame.name(), place, it.total, totals)?;
         let [before, after] = [0, 1].map(|side| it.total[side] as f64 / totals[side] as f64);
         let stands_out = after > before && (frame.layer == CodeLayer::Application || before <= MAX_LIBRARY_SHARE);
-        let of_callers = it.callers[1].keys().map(|caller| gain(caller).max(0.0)).reduce(|one, other| one + other);
+        let callers = BTreeSet::from_iter(it.callers[1].keys().filter_map(|&caller| nearest_known(&functions, caller)));
+        let of_callers = callers.iter().map(|caller| gain(caller).max(0.0)).reduce(|one, other| one + other);
         (stands_out && of_callers.is_none_or(|of_callers| of_callers >= CALLER_SHARE * gain(key))).then_some(found)
     };
     let found = BTreeMap::from_iter(functions.iter().filter_map(|it| Some((*it.0, gained(it)?))));
@@ -97,22 +100,30 @@ fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], cpu:
     found.iter().filter(|(key, _)| !hands_on(key)).map(|(_, gain)| gain.clone()).collect()
 }
 
+/// The function itself, or its nearest caller that the first profile has too.
+fn nearest_known<'a>(functions: &Functions<'a>, key: FunctionKey<'a>) -> Option<FunctionKey<'a>> {
+    let caller_if_new = |key: &FunctionKey<'a>| functions.get(key).filter(|it| it.total[0] == 0)?.main_caller(1);
+    std::iter::successors(Some(key), caller_if_new).take(functions.len()).last()
+}
+
 /// A function that only the second profile has takes over the samples of the most similar one that only the first has,
-/// under the same caller. It has been renamed, or has replaced that one.
-fn match_renamed(functions: &mut BTreeMap<FunctionKey, FunctionSamples>, totals: [u64; 2], cpu: CpuTotals) {
-    let gone = functions.values().filter(|it| it.total[1] == 0);
-    let mut gone = Vec::from_iter(gone.map(|it| (it.main_caller(0), it.total[0])));
-    let mut new = Vec::from_iter(functions.values_mut().filter(|it| it.total[0] == 0));
-    new.sort_by_key(|it| std::cmp::Reverse(it.total[1]));
-    for it in new {
-        let distance = |&place: &usize| (1e6 * cpu.gain([gone[place].1, it.total[1]], totals).value.abs()) as u64;
-        if let Some(place) = (0..gone.len()).filter(|&place| gone[place].0 == it.main_caller(1)).min_by_key(distance) {
-            it.total[0] = gone.swap_remove(place).1;
-        }
+/// under the same caller or its new name. It has been renamed, or has replaced that one.
+fn match_renamed(functions: &mut Functions, totals: [u64; 2], cpu: CpuTotals) {
+    let gone = functions.iter().filter(|(_, it)| it.total[1] == 0);
+    let mut gone = Vec::from_iter(gone.map(|(&key, it)| (key, it.main_caller(0), it.total[0])));
+    let mut new = Vec::from_iter(functions.iter_mut().filter(|(_, it)| it.total[0] == 0));
+    new.sort_by_key(|(_, it)| std::cmp::Reverse(it.total[1]));
+    while let Some((place, old)) = new.iter().enumerate().find_map(|(place, (_, it))| {
+        let distance = |&old: &usize| (1e6 * cpu.gain([gone[old].2, it.total[1]], totals).value.abs()) as u64;
+        Some((place, (0..gone.len()).filter(|&old| gone[old].1 == it.main_caller(1)).min_by_key(distance)?))
+    }) {
+        let ((&name, it), (old_name, _, samples)) = (new.remove(place), gone.swap_remove(old));
+        it.total[0] = samples;
+        gone.iter_mut().filter(|callee| callee.1 == Some(old_name)).for_each(|callee| callee.1 = Some(name));
     }
 }
 
-fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> BTreeMap<FunctionKey<'a>, FunctionSamples<'a>> {
+fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> Functions<'a> {
     let paths = |frame: &&'a StackFrame| {
         let path = frame.source.as_ref().and_then(|source| source.file.as_deref());
         path.into_iter().chain(path.and_then(|path| path.rsplit('/').next()))
@@ -187,8 +198,12 @@ mod tests {
     #[test]
     fn a_new_name_is_no_gain() {
         let before = [("_wsgi invoice tax", 4000), ("_wsgi search", 6000)];
-        let after = [("_wsgi get_invoice tax", 4000), ("_wsgi search", 6000), ("_wsgi search spell", 2000)];
-        assert_eq!(gained(&before, &after), "spell 0.0 to 2.0");
+        for invoice in ["get_invoice tax", "get_invoice vat", "invoice rows row vat", "get_invoice rows row vat"] {
+            let after = [(&*format!("_wsgi {invoice}"), 4000), ("_wsgi search", 6000), ("_wsgi search spell", 2000)];
+            assert_eq!(gained(&before, &after), "spell 0.0 to 2.0", "{invoice}");
+        }
+        let slower = [("_wsgi get_invoice vat", 6000), ("_wsgi search", 6000)];
+        assert_eq!(gained(&before, &slower), "vat 4.0 to 6.0");
     }
 
     #[test]
