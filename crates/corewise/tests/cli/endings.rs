@@ -152,7 +152,7 @@ fn a_full_disk_under_the_scratch_folder_or_the_cache_is_not_blamed_on_the_server
         export TMPDIR=$PWD/disk XDG_CACHE_HOME=$PWD/disk
         "$COREWISE" load --workload support -d 1s >/dev/null 2>cache; echo $?; rm -r disk/corewise
         echo 'head -c 9000 /dev/zero >>disk/log && exec "$COREWISE" serve --listen $1' >server; touch index.html
-        "$COREWISE" scale --command 'sh server {{port}}' --cores 1,2 --budget 20s --slo 'p90<200ms' --out run >/dev/null 2>scratch &
+        "$COREWISE" scale --command 'sh server {{port}}' --cores 1,2 --budget 10s --slo 'p90<200ms' --out run >/dev/null 2>scratch &
         await run 1; fill; wait $!; echo $?
         rm disk/filler; "$COREWISE" scale --resume run >/dev/null; echo $?
         ls disk"#;

@@ -24,8 +24,8 @@ fn the_study_that_init_writes_runs_and_all_its_suggestions_are_valid() {
         |line: &&str| !["url =", "image =", "command =", "_cpus =", "body ="].iter().any(|key| line.contains(key));
     let all = suggestions.into_iter().filter(wanted).fold(text.clone(), |text, line| text.replace(line, &line[2..]));
     dir.write("all.toml", all);
-    Finished::from(dir.shell("export TOKEN=t; corewise load --study all.toml -R 100 -d 500ms -X GET --slo 'p50<1s'"))
-        .exits(0);
+    let short = "-R 100 -d 500ms --warmup 100ms -X GET --slo 'p50<1s'";
+    Finished::from(dir.shell(&format!("export TOKEN=t; corewise load --study all.toml {short}"))).exits(0);
 }
 
 #[test]
