@@ -15,5 +15,6 @@ mod signals;
 mod study;
 
 fn main() -> std::process::ExitCode {
+    corewise_sys::name_service::avoid_plugins();
     cli::run()
 }

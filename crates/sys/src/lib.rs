@@ -8,6 +8,7 @@ pub mod ethtool;
 pub mod fd_passing;
 pub mod memory_policy;
 pub mod memory_read;
+pub mod name_service;
 pub mod perf_output;
 pub mod pinned_threads;
 pub mod preemption;

@@ -84,7 +84,7 @@ impl Build {
                 }
                 Installing::Broken(cause) => {
                     return Err(format!(
-                        "corewise does not run there ({cause}); build it against that host's C library"
+                        "corewise does not run there ({cause}); use a static build, as scripts/package makes"
                     ));
                 }
                 Installing::Noise(noise) => {
