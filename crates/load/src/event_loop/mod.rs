@@ -4,54 +4,42 @@
 //! 2. [`EventLoop::send_request`] finds or opens a connection, and writes the request to it.
 //! 3. [`EventLoop::handle_event`] reads the response.
 //! 4. [`EventLoop::handle_ends`] asks [`Ending`] how it ended or whether to send it again, and [`EventLoop::record`] counts it.
+//!
+//! `trial` sets a loop up and collects its result, and `timeouts` has its periodic work.
+
+mod timeouts;
+mod trial;
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
-use corewise_model::cpus::CpuList;
-use corewise_model::load::Load;
-use corewise_model::measurement::{EventLoopStats, Measurement, SendBlocker, TlsStats};
-use corewise_model::trial::{TrialPurpose, TrialSpec};
-use corewise_model::units::{Count, Share, Span};
+use corewise_model::measurement::SendBlocker;
+use corewise_model::trial::TrialSpec;
 use corewise_workload::schedule::LoadShare;
 use corewise_workload::source::{ScheduledRequest, Source};
-use corewise_workload::source_factory::SourceFactory;
 use mio::Token;
 
 use crate::admission::{Admission, Hold};
+use crate::catch_up;
 use crate::coalescing::Coalescing;
 use crate::connection::{AttemptEnd, InFlight, ResponseSink};
 use crate::dispatch::Dispatcher;
 use crate::ending::{Ending, NextStep};
-use crate::job::{GeneratorJob, LoopTrial, StopFlags};
-use crate::loop_state::{LoopState, MAX_EVENTS_PER_POLL, close_stale};
+use crate::job::{GeneratorJob, StopFlags};
+use crate::loop_state::{MAX_EVENTS_PER_POLL, close_stale};
 use crate::os::{Event, Events};
 use crate::pacer::Pacer;
 use crate::pool::{OpenError, Pool};
-use crate::pool_growth::PoolGrowth;
-use crate::preconnect::PoolSize;
 use crate::recorder::{Recorder, RequestEnd};
-use crate::streams::{StreamId, StreamTracker};
+use crate::streams::StreamId;
 use crate::throttle::Throttle;
-use crate::ticks::TickRecorder;
-use crate::transport::BUFFER_BYTES;
 use crate::turn::Turn;
-use crate::{catch_up, preconnect};
 
 /// The most requests that are sent between two polls. A loop that is behind would otherwise open a connection for
 /// each, while its own lie idle with their responses unread.
 const MAX_SENDS_PER_POLL: usize = 8;
-
-/// The longest time between ticks. It bounds how late a timeout is seen, and how long a stall can go unnoticed.
-const TICK_INTERVAL: Duration = Duration::from_millis(10);
-
-/// A trial ends after this much measured time if no request has reached the server.
-const UNREACHABLE_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// The longest wait for responses after an interruption.
-const GRACE_PERIOD: Duration = Duration::from_secs(3);
 
 /// The most requests that a flow sees waiting for a connection. Any more stay in the schedule, which takes no memory.
 const MAX_WAITING: usize = 1 << 16;
@@ -61,7 +49,7 @@ pub struct EventLoop<'a> {
     job: &'a GeneratorJob,
     spec: TrialSpec,
     share: LoadShare,
-    /// See [`LoopTrial::min_latency`].
+    /// See [`LoopTrial::min_latency`](crate::job::LoopTrial).
     min_latency: Duration,
     stop: &'a StopFlags,
     sink: ResponseSink,
@@ -91,92 +79,7 @@ pub struct EventLoop<'a> {
     has_timeout: bool,
 }
 
-impl<'a> EventLoop<'a> {
-    /// Prepares one loop for a trial, which includes opening its first connections if they need handshakes.
-    pub fn new(
-        job: &'a GeneratorJob,
-        trial: LoopTrial,
-        sources: &SourceFactory,
-        state: LoopState,
-        stop: &'a StopFlags,
-    ) -> io::Result<Self> {
-        let LoopState { mut pool, mut poller, mut sink, throttle, mut fastest_handshake, levels_found } = state;
-        let (load, share, seed) = (trial.spec.load, trial.assignment.share, trial.spec.seed);
-        let (size, addresses, mut read_buffer) =
-            (job.initial_pool_size(&trial), &job.target.addresses, vec![0; BUFFER_BYTES]);
-        pool.set_routes(job.routes(load));
-        if trial.spec.purpose == TrialPurpose::Setup {
-            pool.forgo_websockets();
-        }
-        sink.iter_mut().try_for_each(|sink| close_stale(&mut pool, &mut poller, sink, &mut read_buffer))?;
-        if let (Load::Connections(_), Some(PoolSize::Exactly(count))) = (load, size) {
-            pool.shrink_to(count);
-        }
-        let kept = pool.connections();
-        if let Some(size) = size.filter(|_| pool.has_handshakes()) {
-            let upgrades = sources.upgrade_requests(share, seed);
-            fastest_handshake =
-                preconnect::open(&mut pool, &mut poller, size, upgrades, &stop.abandon)?.or(fastest_handshake);
-        }
-        let mut recorder = Recorder::new(&trial.spec, &job.workload, addresses);
-        recorder.preconnected(pool.connections().saturating_sub(kept));
-        let own_share = Share::of(share.width as f64, share.of as f64);
-        recorder.ticks = trial.ticks.map(|out| TickRecorder::new(out, own_share, job.workload.classes().len()));
-        let source_load = job.source_load(load, share, pool.streams());
-        let source = match sink {
-            Some(ResponseSink { mut source, .. }) => {
-                let parked = sources.set_load(&mut source, source_load, share, seed).map_err(io::Error::other)?;
-                parked.into_iter().for_each(|client| pool.close_client(client));
-                source
-            }
-            None => sources.source(source_load, share, seed).map_err(io::Error::other)?,
-        };
-        let streams = StreamTracker::new(&job.workload).filter(|_| trial.spec.purpose != TrialPurpose::Setup);
-        let may_wait = load.is_paced() && job.may_wait_for_connection(pool.has_handshakes());
-        let growth = PoolGrowth::new(pool.connections(), fastest_handshake);
-        let max_in_flight = job.connection_cap(share).filter(|_| load.is_paced()).map(|cap| cap * pool.streams());
-        Ok(Self {
-            job,
-            stop,
-            sink: ResponseSink::new(source, streams),
-            pool,
-            pacer: Pacer::new(poller, trial.assignment.may_spin),
-            dispatcher: Dispatcher::new(job.target.dispatch, load, job.has_clients(), addresses.len()),
-            admission: Admission::new(max_in_flight, may_wait, growth),
-            throttle: job.throttle(load, share).after(&throttle),
-            coalescing: Coalescing::default(),
-            recorder,
-            read_buffer,
-            next_tick: Duration::ZERO,
-            earliest_deadline: Duration::ZERO,
-            gives_up_at: Duration::MAX,
-            unflushed: None,
-            ends_when_sent: trial.spec.ends_when_sent(),
-            waiting: VecDeque::new(),
-            levels_found,
-            started_late: Duration::ZERO,
-            has_timeout: false,
-            share,
-            min_latency: trial.min_latency,
-            spec: trial.spec,
-        })
-    }
-
-    /// Runs one turn from `start`, and waits for its responses. Returns whether any request timed out.
-    pub fn run_turn(&mut self, turn: Turn, start: Instant) -> io::Result<bool> {
-        match turn.preparation {
-            None => return self.send_load(turn, start),
-            Some(preparation) if !self.sink.source.prepare(preparation, self.min_latency) => return Ok(false),
-            Some(_) => {}
-        }
-        // These visitors do not think, so they are a closed loop.
-        let throttle = self.job.throttle(Load::Connections(Count(1)), self.share);
-        let usual = (mem::replace(&mut self.throttle, throttle), mem::replace(&mut self.ends_when_sent, true));
-        let has_timeout = self.send_load(turn, start);
-        (self.throttle, self.ends_when_sent) = usual;
-        has_timeout
-    }
-
+impl EventLoop<'_> {
     fn send_load(&mut self, turn: Turn, start: Instant) -> io::Result<bool> {
         let mut events = Events::with_capacity(MAX_EVENTS_PER_POLL);
         (self.next_tick, self.earliest_deadline, self.coalescing, self.has_timeout) = Default::default();
@@ -424,73 +327,6 @@ impl<'a> EventLoop<'a> {
         }
     }
 
-    /// Gives up on requests that have waited a whole timeout to be sent, which bounds the backlog and the trial.
-    #[inline]
-    fn drop_overdue(&mut self) {
-        let now = self.pacer.now;
-        while self.next_time().is_some_and(|time| (time + *self.job.workload.timeout).min(self.gives_up_at) <= now) {
-            let Some(request) = self.take() else { return };
-            let end = if now < request.scheduled_at + *self.job.workload.timeout && now >= self.gives_up_at {
-                RequestEnd::Unfinished
-            } else if !self.admission.is_held_by_server(now, self.pacer.cpu.is_saturated())
-                // Catching up never holds a request this long, unless the loop itself has stalled.
-                || self.admission.hold == Some(Hold::CatchUp)
-            {
-                self.recorder.lag(&request, now, self.lag_of(&request));
-                RequestEnd::Unsent(None)
-            } else if self.admission.hold == Some(Hold::PoolGrowth) {
-                // A server that completes no handshake has not responded in time.
-                RequestEnd::TimedOut
-            } else {
-                RequestEnd::Unsent(Some(SendBlocker::Connections))
-            };
-            let stream = self.sink.begin(&request);
-            self.record(&request, stream, end, None);
-        }
-    }
-
-    /// The periodic work: interruption, CPU monitoring, timeouts, and giving up on an unreachable server.
-    fn tick(&mut self) {
-        let now = self.pacer.now;
-        self.next_tick = now + TICK_INTERVAL.min(*self.job.workload.timeout / 20);
-        self.recorder.tick(now);
-        if self.sink.source.halt().is_some() {
-            self.stop.end_early.store(true, Ordering::Relaxed);
-        }
-        if self.gives_up_at == Duration::MAX && self.stop.end_early.load(Ordering::Relaxed) {
-            self.recorder.interrupt(now);
-            self.gives_up_at = now + GRACE_PERIOD;
-        }
-        if !self.spec.load.is_paced() {
-            self.coalescing.review(now);
-        }
-        self.pacer.cpu.tick(now, &self.recorder.window);
-        if now >= self.earliest_deadline.min(self.gives_up_at) {
-            self.earliest_deadline =
-                self.pool.tokens().filter_map(|token| self.expire(token)).min().unwrap_or(Duration::MAX);
-            self.handle_ends();
-        }
-        let (is_warm_up_block, recorder) = (self.is_warm_up_block(), &mut self.recorder);
-        // A warm-up block has no time limit, so it also ends if the server is reachable but never responds.
-        if (recorder.window.start + UNREACHABLE_TIMEOUT..recorder.window.end).contains(&now)
-            && (recorder.is_unreachable() || (is_warm_up_block && recorder.has_no_response()))
-        {
-            recorder.window.end = now;
-        }
-    }
-
-    /// Times out the overdue requests of one connection, and returns the earliest deadline of its others.
-    fn expire(&mut self, token: Token) -> Option<Duration> {
-        let (connection, ended) = (self.pool.get(token)?, self.sink.ends.len());
-        let overdue_by = if self.pacer.now < self.gives_up_at { self.pacer.now } else { Duration::MAX };
-        let next = connection.expire(overdue_by, &mut self.sink);
-        if self.sink.ends.len() > ended {
-            connection.send(&mut self.sink);
-            self.pool.update(token);
-        }
-        next
-    }
-
     /// Whether the trial is a block of a replay's warm-up, which lasts until its last response.
     fn is_warm_up_block(&self) -> bool {
         self.ends_when_sent && self.spec.segment.is_some()
@@ -501,26 +337,6 @@ impl<'a> EventLoop<'a> {
         let has_sent_all = || self.ends_when_sent && self.sink.source.next_time(Duration::MAX).is_none();
         let is_over = self.pacer.now >= self.recorder.window.end || has_sent_all();
         is_over && self.dispatcher.in_flight() == 0 && self.next_time().is_none()
-    }
-
-    /// Ends the trial. `cpus` are the thread's, for the result.
-    pub fn finish(self, cpus: CpuList) -> io::Result<(Measurement, LoopState)> {
-        let Self { job, mut sink, mut pool, pacer: Pacer { now, cpu, poller, .. }, throttle, levels_found, .. } = self;
-        let (host, busy, started_late) = (job.host.clone(), cpu.busy(), Span(self.started_late));
-        let stats = |lag| EventLoopStats { host, cpus, lag, busy, cpu_wait: cpu.cpu_wait(), started_late };
-        let mut measurement = self.recorder.finish(stats);
-        if self.ends_when_sent {
-            measurement.duration = measurement.duration.min(Span(now));
-        }
-        measurement.tls = pool.take_tls_stats().map(|stats| TlsStats { error: sink.tls_error.take(), ..stats });
-        pool.tokens().for_each(|token| pool.learn_stream_limit(token));
-        measurement.stream_limit = job.options.streams.and(pool.stream_limit()).map(|streams| streams as u32);
-        measurement.streams = sink.streams.as_ref().filter(|it| it.reads_content()).map(|streams| streams.counts);
-        measurement.unmatched_messages = Some(sink.unmatched_messages).filter(|&count| count > 0);
-        measurement.halt = sink.source.halt().cloned();
-        measurement.fidelity = sink.source.finish()?;
-        let fastest_handshake = self.admission.growth.fastest_handshake();
-        Ok((measurement, LoopState { pool, poller, sink: Some(sink), throttle, fastest_handshake, levels_found }))
     }
 
     /// The time of the next request, after any throttling.
