@@ -131,7 +131,7 @@ pub fn events(input: &[u8]) -> Option<()> {
     let read = |framing| {
         assert_split_invariant(input, |pieces| {
             let (mut reader, mut events) = (EventReader::new(framing), Vec::new());
-            let mut each = |event: Event| events.push((event.data.to_vec(), event.is_error));
+            let mut each = |event: Event| events.push((event.data.to_vec(), event.kind));
             pieces.for_each(|piece| reader.feed(piece, &mut each));
             Some((reader.finish(each), events))
         })

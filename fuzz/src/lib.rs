@@ -3,6 +3,7 @@
 //! there.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod grpc;
 mod host;
 mod http;
 mod recordings;
@@ -29,6 +30,7 @@ pub const PARSERS: &[(&str, Check)] = &[
     ("hpack", http::hpack),
     ("events", http::events),
     ("websocket", http::websocket),
+    ("reflection", grpc::reflection),
     ("fastcgi", http::fastcgi),
     ("cgi", http::cgi),
     ("server", server::connection),

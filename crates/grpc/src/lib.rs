@@ -6,6 +6,8 @@ mod framing;
 mod method;
 pub mod reflection;
 mod schema;
+mod sources;
 
 pub use crate::method::Method;
-pub use crate::schema::{ProtoFile, Schema};
+pub use crate::schema::Schema;
+pub use crate::sources::ProtoFile;

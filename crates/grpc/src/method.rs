@@ -1,7 +1,9 @@
 //! One method of a service: its messages to and from JSON.
 
+use std::borrow::Cow;
+
 use corewise_model::refuse;
-use corewise_model::text::BadInput;
+use corewise_model::text::{BadInput, decode};
 use prost_reflect::{DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions};
 
 use crate::fields::check_names;
@@ -27,7 +29,7 @@ impl Method {
     /// Refuses a body that is not JSON or does not fit the request's type. Of one that `has_placeholders`, only the names
     /// of its fields are checked.
     pub fn check_request(&self, json: &[u8], has_placeholders: bool) -> Result<(), BadInput> {
-        match serde_json::from_slice(or_empty_object(json)) {
+        match serde_json::from_str(&text_of(json)?) {
             Ok(value) => check_names(&value, &self.0.input(), !has_placeholders)?,
             Err(error) => return refuse!("the body of a gRPC call is JSON, and this one is not: {error}"),
         }
@@ -36,7 +38,8 @@ impl Method {
 
     /// Appends the body of a call with this message. No JSON at all stands for an empty message.
     pub fn write_request(&self, json: &[u8], out: &mut Vec<u8>) -> Result<(), BadInput> {
-        let mut input = serde_json::Deserializer::from_slice(or_empty_object(json));
+        let json = text_of(json)?;
+        let mut input = serde_json::Deserializer::from_str(&json);
         match DynamicMessage::deserialize(self.0.input(), &mut input).and_then(|message| input.end().map(|()| message))
         {
             Ok(message) => framing::write(&message, out),
@@ -74,9 +77,9 @@ impl Method {
 /// Later messages of a stream are left out. With its default values, a message's JSON can be far larger than it is.
 const MAX_STREAM_JSON_BYTES: usize = 4 << 20;
 
-fn or_empty_object(json: &[u8]) -> &[u8] {
-    let json = json.strip_prefix(b"\xef\xbb\xbf").unwrap_or(json);
-    if json.trim_ascii().is_empty() { b"{}" } else { json }
+fn text_of(json: &[u8]) -> Result<Cow<'_, str>, BadInput> {
+    let text = decode(json).map_err(|cause| cause.within("the body"))?;
+    Ok(if text.trim_ascii().is_empty() { "{}".into() } else { text })
 }
 
 fn write_json(kind: MessageDescriptor, message: &[u8], options: &SerializeOptions, out: &mut Vec<u8>) -> Option<()> {

@@ -89,7 +89,8 @@ pub fn fetch<E: From<BadInput>>(
     let mut files = BTreeMap::new();
     let mut fetch_into = |files: &mut BTreeMap<_, _>, request| -> Result<(), E> {
         let found = ask(path, request)?.unwrap_or_default().files.unwrap_or_default().all;
-        files.extend(found.into_iter().map(|file| (file.name().to_owned(), file)));
+        let room = MAX_FILES.saturating_sub(files.len()).max(1);
+        files.extend(found.into_iter().take(room).map(|file| (file.name().to_owned(), file)));
         Ok(())
     };
     for name in services {
@@ -100,7 +101,7 @@ pub fn fetch<E: From<BadInput>>(
         files.insert(name.clone(), FileDescriptorProto { name: Some(name.clone()), ..Default::default() });
         fetch_into(&mut files, Request { file_by_filename: Some(name), ..Request::default() })?;
     }
-    Ok(schema_of(files.into_values())?)
+    Ok(schema_of(files)?)
 }
 
 /// A file that is imported, and has not been fetched.
@@ -108,15 +109,67 @@ fn first_missing(files: &BTreeMap<String, FileDescriptorProto>) -> Option<String
     files.values().flat_map(|file| &file.dependency).find(|name| !files.contains_key(*name)).cloned()
 }
 
-fn schema_of(files: impl Iterator<Item = FileDescriptorProto>) -> Result<Schema, BadInput> {
+fn schema_of(files: BTreeMap<String, FileDescriptorProto>) -> Result<Schema, BadInput> {
+    let names = Vec::from_iter(files.keys().cloned());
+    let readable = files.into_iter().map(|(own, file)| FileDescriptorProto {
+        // Node.js's servers list no imports, so each file may use all the others.
+        dependency: names.iter().filter(|name| **name != own).cloned().collect(),
+        public_dependency: Vec::new(),
+        weak_dependency: Vec::new(),
+        // The pool knows no editions. Like proto2, they send each field that is set.
+        syntax: file.syntax.clone().filter(|syntax| syntax == "proto3"),
+        ..file
+    });
     let mut pool = DescriptorPool::new();
-    match pool.add_file_descriptor_protos(files) {
-        Ok(()) => Ok(Schema(pool)),
-        Err(error) => refuse!("the server's reflection gives a schema that is not valid ({error}); give --proto FILE"),
-    }
+    let added = pool.add_file_descriptor_protos(readable).map_err(|error| BadInput(error.to_string()));
+    added.and_then(|()| Schema::new(pool)).or_else(|BadInput(error)| {
+        refuse!("the server's reflection gives a schema that is not valid ({error}); give --proto FILE")
+    })
 }
 
 fn no_reflection(status: u16) -> BadInput {
     let name = grpc_status_name(status).unwrap_or("an unknown status");
     BadInput(format!("the server's reflection gives {name}; name the service's .proto file with --proto"))
+}
+
+#[cfg(test)]
+mod tests {
+    use protox::file::File;
+
+    use super::*;
+
+    const SHOP: &str = "syntax = 'proto3'; package shop; service Orders { rpc Get(Order) returns (Order); }
+        message Order { common.Money price = 1; map<string, int32> counts = 2; }";
+    const COMMON: &str = "syntax = 'proto3'; package common; message Money { int32 cents = 1; }";
+
+    /// The schema of a server that has these two files, which import nothing, after a change to the first.
+    fn reflect(change: fn(&mut FileDescriptorProto)) -> Result<Schema, BadInput> {
+        let mut files = [("shop.proto", SHOP), ("common.proto", COMMON)]
+            .map(|(name, text)| File::from_source(name, text).unwrap().file_descriptor_proto().clone());
+        change(&mut files[0]);
+        let services = Services { all: vec![Service { name: "shop.Orders".to_owned() }] };
+        let mut body = Vec::new();
+        framing::write(&Response { files: Some(Files { all: files.into() }), services: Some(services) }, &mut body);
+        fetch(&["shop.Orders"], |_, _| Ok(Ok(body.clone())))
+    }
+
+    #[test]
+    fn a_schema_is_read_without_its_imports_in_an_edition_or_with_a_cycle_of_imports() {
+        let changes: [fn(&mut FileDescriptorProto); 3] = [
+            |_| {},
+            |file| file.syntax = Some("editions".to_owned()),
+            |file| (file.dependency, file.public_dependency) = (vec![file.name().to_owned()], vec![0]),
+        ];
+        for change in changes {
+            let (get, mut body) = (reflect(change).unwrap().method("/shop.Orders/Get").unwrap(), Vec::new());
+            get.write_request(br#"{"price": {"cents": 5}}"#, &mut body).unwrap();
+            assert_eq!(body, b"\0\0\0\0\x04\x0a\x02\x08\x05");
+        }
+    }
+
+    #[test]
+    fn a_map_without_a_value_is_refused() {
+        let error = reflect(|file| file.message_type[0].nested_type[0].field.truncate(1)).unwrap_err();
+        assert!(error.0.contains("shop.Order.CountsEntry needs a key and a value"), "{error}");
+    }
 }

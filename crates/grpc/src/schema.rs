@@ -1,53 +1,46 @@
 //! The services that a server has, with their message types.
 
-use std::path::{Path, PathBuf};
-
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
-use prost_reflect::DescriptorPool;
+use prost_reflect::{DescriptorPool, Kind, MessageDescriptor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::method::Method;
+use crate::sources::{self, ProtoFile};
 
 /// It is serialised as a `FileDescriptorSet`.
 #[derive(Clone, Debug)]
-pub struct Schema(pub(crate) DescriptorPool);
-
-/// What the user gives to describe services.
-pub enum ProtoFile<'a> {
-    Source(&'a Path),
-    /// A folder from which imports are looked up.
-    ImportFolder(&'a Path),
-}
+pub struct Schema(DescriptorPool);
 
 impl Schema {
-    /// Compiles source files. Their imports are looked up in the given folders, or else from each file's own folder upwards.
     pub fn compile(given: &[ProtoFile]) -> Result<Self, BadInput> {
-        let (mut sources, mut folders) = (Vec::new(), Vec::new());
-        for file in given {
-            let (all, path) = match file {
-                ProtoFile::Source(path) => (&mut sources, path),
-                ProtoFile::ImportFolder(path) => (&mut folders, path),
-            };
-            all.push(
-                path.canonicalize().map_err(|error| BadInput(format!("cannot read {}: {error}", path.display())))?,
-            );
+        Self::new(sources::compile(given)?)
+    }
+
+    /// Refuses a map that no compiler would write. The pool takes it, and then panics on each message that has one.
+    pub(crate) fn new(pool: DescriptorPool) -> Result<Self, BadInput> {
+        let is_valid = |entry: &MessageDescriptor| {
+            let [key, value] = [1, 2].map(|number| entry.get_field(number).filter(|it| !it.is_list() && !it.is_map()));
+            let is_key =
+                |kind| !matches!(kind, Kind::Double | Kind::Float | Kind::Bytes | Kind::Message(_) | Kind::Enum(_));
+            key.is_some_and(|key| is_key(key.kind())) && value.is_some()
+        };
+        let invalid = pool.all_messages().find(|message| message.is_map_entry() && !is_valid(message));
+        match invalid {
+            Some(entry) => refuse!("the map entry {} needs a key and a value of valid types", entry.full_name()),
+            None => Ok(Self(pool)),
         }
-        if sources.is_empty() {
-            return refuse!("give a .proto file too; a folder only says where its imports are");
-        }
-        let above = sources.iter().flat_map(|source| source.ancestors().skip(1)).map(PathBuf::from);
-        // Only the debug form of this error has the line and the column.
-        let described = |error: protox::Error| BadInput(format!("{error:?}"));
-        let mut compiler = protox::Compiler::new(folders.into_iter().chain(above)).map_err(described)?;
-        Ok(Self(compiler.open_files(&sources).map_err(described)?.descriptor_pool()))
     }
 
     /// The service and the method in a path such as `/shop.Orders/Get`.
     pub fn split_path(path: &str) -> Result<(&str, &str), BadInput> {
-        match path.trim_start_matches('/').split_once('/') {
-            Some(names) => Ok(names),
-            None => refuse!("the path of a gRPC call is /package.Service/Method"),
+        let path = path.trim_start_matches('/');
+        match (path.split_once('/'), path.rsplit_once('.')) {
+            (Some(names), _) => Ok(names),
+            (None, Some((service, method))) if service.contains('.') => {
+                refuse!("the path of a gRPC call is /package.Service/Method; did you mean /{service}/{method}?")
+            }
+            _ => refuse!("the path of a gRPC call is /package.Service/Method"),
         }
     }
 
@@ -111,13 +104,38 @@ mod tests {
     const ITEM: &str =
         r#"syntax = "proto3"; package shop; enum Size { SMALL = 0; LARGE = 1; } message Item { Size size = 1; }"#;
 
-    fn compile(shop: &str) -> Result<Schema, BadInput> {
+    const FILES: [&str; 2] = ["api/shop.proto", "common/item.proto"];
+
+    /// Writes both files, and names the first `count`.
+    fn compile_first(count: usize, shop: &[u8]) -> Result<Schema, BadInput> {
         let folder = tempfile::tempdir().unwrap();
-        for (name, text) in [("api/shop.proto", shop), ("common/item.proto", ITEM)] {
-            std::fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
-            std::fs::write(folder.path().join(name), text).unwrap();
+        let paths = FILES.map(|name| folder.path().join(name));
+        for (path, text) in paths.iter().zip([shop, ITEM.as_bytes()]) {
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
         }
-        Schema::compile(&[ProtoFile::Source(&folder.path().join("api/shop.proto"))])
+        Schema::compile(&Vec::from_iter(paths[..count].iter().map(|path| ProtoFile::Source(path))))
+    }
+
+    fn compile(shop: &str) -> Result<Schema, BadInput> {
+        compile_first(1, shop.as_bytes())
+    }
+
+    #[test]
+    fn a_file_may_be_both_named_and_imported() {
+        assert_eq!(compile_first(2, SHOP.as_bytes()).unwrap(), compile(SHOP).unwrap());
+    }
+
+    #[test]
+    fn a_schema_and_a_body_may_have_a_byte_order_mark() {
+        let utf16 = |text: &str| Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes));
+        let utf8 = |text: &str| format!("\u{feff}{text}").into_bytes();
+        for encode in [&utf8 as &dyn Fn(&str) -> Vec<u8>, &utf16] {
+            let get = compile_first(1, &encode(SHOP)).unwrap().method("/shop.Orders/Get").unwrap();
+            let (json, mut body) = (encode(r#"{"order_id": 7}"#), Vec::new());
+            get.check_request(&json, false).and_then(|()| get.write_request(&json, &mut body)).unwrap();
+            assert_eq!(body, b"\0\0\0\0\x02\x08\x07");
+        }
     }
 
     #[test]
@@ -141,6 +159,7 @@ mod tests {
             ("/shop.Orders/Gte", "", "did you mean 'Get'?"),
             ("/Orders/Get", "", "did you mean 'shop.Orders'?"),
             ("/shop.Orders", "", "/package.Service/Method"),
+            ("/shop.Orders.Get", "", "did you mean /shop.Orders/Get?"),
             ("/shop.Orders/Upload", "", "a stream of requests"),
             ("/shop.Orders/Get", r#"{"order_di": 1}"#, "did you mean 'order_id'?"),
             (

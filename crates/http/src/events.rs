@@ -37,8 +37,29 @@ impl Framing {
 pub struct Event<'a> {
     /// The start of its data. It is empty for a gRPC message.
     pub data: &'a [u8],
-    /// Whether it is a server-sent event of the type `error`.
-    pub is_error: bool,
+    pub kind: EventKind,
+}
+
+/// What a server-sent event's `event` field says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EventKind {
+    #[default]
+    Unnamed,
+    Error,
+    Ping,
+    /// Any other name, and every event that is not server-sent.
+    Other,
+}
+
+impl EventKind {
+    fn of(name: &[u8]) -> Self {
+        match name {
+            b"" | b"message" => Self::Unnamed,
+            b"error" => Self::Error,
+            b"ping" => Self::Ping,
+            _ => Self::Other,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -52,15 +73,15 @@ pub struct EventReader {
     last_byte: u8,
     /// The data lines of the present event, each with a line feed.
     data: Vec<u8>,
-    is_error: bool,
+    kind: EventKind,
     /// The bytes of a gRPC message that are still to come.
     message_left: usize,
 }
 
 impl EventReader {
     pub fn new(framing: Framing) -> Self {
-        let (line, is_after_return, last_byte, data, is_error, message_left) = Default::default();
-        Self { framing, max_kept: MAX_KEPT_BYTES, line, is_after_return, last_byte, data, is_error, message_left }
+        let (line, is_after_return, last_byte, data, kind, message_left) = Default::default();
+        Self { framing, max_kept: MAX_KEPT_BYTES, line, is_after_return, last_byte, data, kind, message_left }
     }
 
     /// From now on, only the first few bytes of each event are kept.
@@ -106,10 +127,10 @@ impl EventReader {
         match (self.framing, line) {
             (Framing::ServerSent, []) => {
                 if let Some((_, data)) = self.data.split_last() {
-                    each(Event { data, is_error: self.is_error });
+                    each(Event { data, kind: self.kind });
                 }
                 self.data.clear();
-                self.is_error = false;
+                self.kind = EventKind::Unnamed;
             }
             (Framing::ServerSent, _) => {
                 let (name, value) =
@@ -117,12 +138,12 @@ impl EventReader {
                 let value = value.strip_prefix(b" ").unwrap_or(value);
                 match name {
                     b"data" => [value, b"\n"].into_iter().for_each(|part| keep(&mut self.data, part, self.max_kept)),
-                    b"event" => self.is_error = value == b"error",
+                    b"event" => self.kind = EventKind::of(value),
                     _ => {}
                 }
             }
             (_, []) => {}
-            (_, data) => each(Event { data, is_error: false }),
+            (_, data) => each(Event { data, kind: EventKind::Other }),
         }
         self.line.clear();
     }
@@ -138,7 +159,7 @@ impl EventReader {
             (self.message_left, input) = (self.message_left - count, &input[count..]);
             if self.message_left == 0 {
                 self.line.clear();
-                each(Event { data: &[], is_error: false });
+                each(Event { data: &[], kind: EventKind::Other });
             }
         }
     }

@@ -133,6 +133,11 @@ impl ResponseReader {
         self.message.filter(|(_, body)| body.is_done()).map(|(head, _)| head)
     }
 
+    /// Whether a successful response has begun, and has not said how long it is.
+    pub fn is_streaming(&self) -> bool {
+        matches!(self.message, Some((Head { status: 200..300, .. }, Body::Chunked(_) | Body::UntilClose)))
+    }
+
     /// The head, if the response would be complete were the connection to close now.
     pub fn complete_at_close(&self) -> Option<Head> {
         self.message.filter(|(_, body)| matches!(*body, Body::UntilClose | Body::DONE)).map(|(head, _)| head)

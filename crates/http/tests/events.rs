@@ -1,15 +1,15 @@
 #![cfg(test)]
 //! A stream gives the same events however its content is split.
 
-use corewise_http::events::{Event, EventReader, Framing};
+use corewise_http::events::{Event, EventKind, EventReader, Framing};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 /// The events, with a `!` before each error, and whether the content ended between two.
 fn read<'a>(framing: Framing, pieces: impl IntoIterator<Item = &'a [u8]>) -> (Vec<String>, bool) {
     let (mut reader, mut events) = (EventReader::new(framing), Vec::new());
-    let mut each = |Event { data, is_error }: Event| {
-        events.push(format!("{}{}", if is_error { "!" } else { "" }, String::from_utf8_lossy(data)));
+    let mut each = |Event { data, kind }: Event| {
+        events.push(format!("{}{}", if kind == EventKind::Error { "!" } else { "" }, String::from_utf8_lossy(data)));
     };
     pieces.into_iter().for_each(|piece| reader.feed(piece, &mut each));
     let is_whole = reader.finish(each);

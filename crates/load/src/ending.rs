@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use corewise_model::failure::FailureCause;
+use corewise_model::failure::{FailureCause, FailureExample};
 use corewise_workload::source::{ScheduledRequest, Source};
 
 use crate::connection::{AttemptEnd, InFlight, Response, ResponseSink};
@@ -14,6 +14,7 @@ use crate::streams::StreamId;
 const MAX_RETRIES: u8 = 100;
 /// The gRPC status of a call without valid credentials.
 const UNAUTHENTICATED: u16 = 16;
+const STILL_STREAMING: &str = "was still streaming; give a longer --timeout, or --hold if it never ends";
 
 pub enum NextStep {
     /// The request is over. The number is the status of its response, if a whole one came.
@@ -42,9 +43,9 @@ impl Ending<'_> {
                 return self
                     .on_response(in_flight, Response { status, bytes, grpc_status: Some(0), is_uploaded: true });
             }
-            _ if self.now > deadline => RequestEnd::TimedOut,
-            AttemptEnd::TimedOut if self.now < deadline => RequestEnd::Unfinished,
-            AttemptEnd::TimedOut => RequestEnd::TimedOut,
+            AttemptEnd::TimedOut { .. } if self.now < deadline => RequestEnd::Unfinished,
+            AttemptEnd::TimedOut { was_streaming } => RequestEnd::TimedOut { was_streaming },
+            _ if self.now > deadline => RequestEnd::TimedOut { was_streaming: false },
             AttemptEnd::Response(response) => return self.on_response(in_flight, response),
             AttemptEnd::Stale if retries > 0 || !self.sink.source.encoded(request).is_idempotent => {
                 RequestEnd::Failed(FailureCause::Reset, None)
@@ -78,7 +79,7 @@ impl Ending<'_> {
         }
         entry.into_iter().for_each(|entry| self.recorder.transcribe(entry, request, self.now, None));
         self.sink.error_bodies.take(request);
-        self.sink.streams.iter_mut().for_each(|streams| streams.restart(*stream));
+        self.sink.streams.iter_mut().for_each(|streams| streams.restart(*stream, self.sink.source.encoded(request)));
         self.recorder.redirected(request);
         true
     }
@@ -119,9 +120,12 @@ impl Ending<'_> {
         if has_transcript {
             recorder.transcribe(seen.entry(), request, now, Some(end));
         }
-        let example = |cause| match &sink.streams {
-            Some(streams) => streams.explain(stream, cause, seen.example()),
-            None => seen.example(),
+        let example = |cause| match (end, &sink.streams) {
+            (RequestEnd::TimedOut { was_streaming: true }, _) => {
+                FailureExample { reason: Some(STILL_STREAMING.to_owned()), ..seen.example() }
+            }
+            (_, Some(streams)) => streams.explain(stream, cause, seen.example()),
+            (_, None) => seen.example(),
         };
         let outcomes = recorder.ended(request, now, correction, end, example);
         if let Some(streams) = &mut sink.streams {

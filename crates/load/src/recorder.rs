@@ -33,7 +33,10 @@ pub enum RequestEnd {
     },
     /// The request failed. The number is the HTTP or gRPC status, where that is the cause.
     Failed(FailureCause, Option<u16>),
-    TimedOut,
+    /// `was_streaming` is whether a successful response of unknown length had begun.
+    TimedOut {
+        was_streaming: bool,
+    },
     /// Given up before its timeout, after an interruption.
     Unfinished,
     /// Never sent. It holds the resource that ran out, or `None` if the generator was too far behind its schedule.
@@ -44,7 +47,7 @@ impl From<RequestEnd> for Completion {
     fn from(end: RequestEnd) -> Self {
         match end {
             RequestEnd::Ok { .. } => Self::Ok,
-            RequestEnd::Failed(..) | RequestEnd::TimedOut => Self::Failed,
+            RequestEnd::Failed(..) | RequestEnd::TimedOut { .. } => Self::Failed,
             RequestEnd::Unfinished => Self::Unfinished,
             RequestEnd::Unsent(_) => Self::Unsent,
         }
@@ -268,7 +271,7 @@ impl Recorder {
         }
         // In a closed loop, a client whose warm-up request times out sends nothing else that could reveal the timeout.
         let is_starved =
-            self.is_closed && matches!(end, RequestEnd::TimedOut) && request.scheduled_at < self.window.start;
+            self.is_closed && matches!(end, RequestEnd::TimedOut { .. }) && request.scheduled_at < self.window.start;
         let request = &ScheduledRequest { is_setup: false, ..*request };
         if !(self.is_measured(request) || (is_starved && now >= self.window.start)) {
             return None;
@@ -279,7 +282,7 @@ impl Recorder {
             RequestEnd::Ok { .. } => (RequestOutcome::Ok(latency), Some(RequestOutcome::Ok(corrected_latency)), None),
             RequestEnd::Failed(cause, _) => (RequestOutcome::Failed, Some(RequestOutcome::Failed), Some(cause)),
             // A generator that was stalled for most of the timeout cannot know that no response came.
-            RequestEnd::TimedOut => (
+            RequestEnd::TimedOut { .. } => (
                 RequestOutcome::TimedOut(latency),
                 (correction < self.timeout / 2).then_some(RequestOutcome::TimedOut(corrected_latency)),
                 Some(FailureCause::TimedOut),
@@ -397,7 +400,7 @@ impl Recorder {
         let failure = end.and_then(|end| match end {
             RequestEnd::Ok { .. } | RequestEnd::Unfinished => None,
             RequestEnd::Failed(cause, _) => Some(cause),
-            RequestEnd::TimedOut => Some(FailureCause::TimedOut),
+            RequestEnd::TimedOut { .. } => Some(FailureCause::TimedOut),
             RequestEnd::Unsent(_) => Some(FailureCause::NoConnection),
         });
         let class = (!request.is_setup).then(|| self.measurement.classes[request.class].name.clone());

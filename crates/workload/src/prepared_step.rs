@@ -82,6 +82,11 @@ impl PreparedStep {
             step.content.filter(|content| context.is_probe || (content.is_checked_under_load() && !may_be_compressed));
         headers.retain(|header| content.is_none() || !is_named("accept-encoding")(header));
 
+        let sets_stream = matches!(context.protocol, Protocol::Http) && step.sets_stream();
+        if sets_stream && !headers.iter().any(is_named("content-type")) {
+            headers.push(("Content-Type".to_owned(), "application/json".into()));
+        }
+
         let mut take = |name| headers.extract_if(.., |header| is_named(name)(header)).map(|(_, value)| value).last();
         let host = take("host").unwrap_or_else(|| context.origin.authority.into());
         let agent = take("user-agent").unwrap_or_else(|| "corewise".into());
@@ -129,8 +134,8 @@ impl PreparedStep {
             encoded: EncodedRequest {
                 bytes: Vec::new(),
                 is_head: method == "HEAD",
-                // llama.cpp's server closes the connection after each stream without saying so, just as the next is sent.
-                is_idempotent: is_idempotent(method.as_bytes()) || (grpc.is_none() && step.sets_stream()),
+                is_idempotent: is_idempotent(method.as_bytes()) || (sets_stream && step.has_completion_path()),
+                sets_stream,
                 closes,
                 reads_content,
                 grpc: grpc.as_ref().map(call),

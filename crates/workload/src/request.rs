@@ -29,6 +29,8 @@ pub struct EncodedRequest {
     pub closes: bool,
     /// Whether the source wants to see the response body, which is otherwise discarded unread.
     pub reads_content: bool,
+    /// Whether its JSON body has `"stream": true`.
+    pub sets_stream: bool,
     /// Present if it is a gRPC call.
     pub grpc: Option<GrpcCall>,
 }

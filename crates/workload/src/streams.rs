@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::json_path;
 use crate::step::Step;
 
+/// The ends of the paths of language models' APIs. Their own clients send a request again if its connection fails, and
+/// llama.cpp's server needs that: it closes the connection after each stream without saying so.
+const COMPLETION_PATHS: [&str; 4] = ["/completions", "/completion", "/v1/responses", "/v1/messages"];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamOptions {
     pub timing: Timing,
@@ -47,6 +51,13 @@ impl Step {
         let mut body = Vec::new();
         self.body.write_sample(&mut body);
         json_path::find(&body, [Some("stream")].into_iter()) == ["true"]
+    }
+
+    pub(crate) fn has_completion_path(&self) -> bool {
+        let mut target = Vec::new();
+        self.path.write_sample(&mut target);
+        let path = target.split(|&byte| byte == b'?').next().unwrap_or_default();
+        COMPLETION_PATHS.iter().any(|end| path.ends_with(end.as_bytes()))
     }
 }
 

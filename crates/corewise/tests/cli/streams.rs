@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::peer::Peer;
 use crate::support::{Finished, TestDir, ms};
 
-const TEN_REQUESTS: &str = "-R 20 -d 500ms --arrivals uniform -t 1";
+const TEN_REQUESTS: &str = "-R 50 -d 200ms --arrivals uniform -t 1";
 const ROLE: &str = r#"{"choices":[{"delta":{"role":"assistant","content":""}}]}"#;
 const TOKEN: &str = r#"{"choices":[{"delta":{"content":"a"}}]}"#;
 const USAGE: &str = r#"{"choices":[],"usage":{"completion_tokens":7}}"#;
@@ -43,7 +43,7 @@ fn the_capacity_within_a_limit_on_the_first_event_is_that_of_its_queue() {
 
 #[test]
 fn a_completion_begins_with_its_first_content_and_its_tokens_are_the_servers_figure() {
-    let (dir, flags) = (TestDir::shared(), r#"-c 2 -d 1s --body '{"stream": true}'"#);
+    let (dir, flags) = (TestDir::shared(), r#"-c 2 -d 500ms --body '{"stream": true}'"#);
     let ran = load(&dir, ended(events(ms(0), ms(30), [ROLE, TOKEN, TOKEN, USAGE, "[DONE]"])), flags).exits(0);
     let (ok, rate) = (ran.number("requests.ok"), ran.number("streams.events_per_second") / 2.0);
     ran.within("classes.first_event.latency_ms.p50", 30.0..).within("classes.event_gap.requests.ok", ok..=ok);
@@ -54,15 +54,16 @@ fn a_completion_begins_with_its_first_content_and_its_tokens_are_the_servers_fig
 }
 
 #[test]
-fn a_completion_is_retried_if_the_server_closes_after_each_without_saying_so() {
+fn a_completion_is_sent_as_json_and_retried_if_the_server_closes_after_each_without_saying_so() {
     let server = KnownServer::start(|seen| match seen.earlier {
         0 => ended(events(ms(0), ms(1), [TOKEN, "[DONE]"])),
         _ => vec![(ms(0), ReplyAction::Close)],
     });
     let (dir, server) = (TestDir::shared(), server.unwrap());
-    let load = |body| dir.json(&format!("load {} -c 1 -d 300ms --body '{body}'", server.url()));
-    load(r#"{"stream": true}"#).exits(0).within("retries", 1.0..);
-    load(r#"{"order": 1}"#).exits(1).has("retries", 0);
+    let request = |path| format!(r#"{}{path} --body '{{"stream": true}}'"#, server.url().trim_end_matches('/'));
+    dir.json(&format!("load {} -c 1 -d 200ms", request("/v1/chat/completions?a=b"))).exits(0).within("retries", 1.0..);
+    dir.json(&format!("load {} -c 1 -d 200ms", request("/orders"))).exits(1).has("retries", 0);
+    dir.run(&format!("probe {}", request("/orders"))).says("> Content-Type: application/json");
 }
 
 #[test]
@@ -85,14 +86,15 @@ fn a_stream_that_breaks_off_fails_and_misses_every_percentile() {
 #[test]
 fn an_endless_stream_times_out_with_advice_unless_it_is_held() {
     let (dir, endless) = (TestDir::shared(), || events(ms(0), ms(20), ["x"; 200]));
-    load(&dir, endless(), &format!("{TEN_REQUESTS} --time-events --timeout 500ms")).says("or --hold if it never ends");
-    let ran = load(&dir, endless(), "-c 30 -d 500ms --hold 1500ms --timeout 1s").exits(0);
-    ran.has("requests.ok", 30).within("latency_ms.p50", 1490.0..).within("classes.event_gap.requests.ok", 30.0..);
+    let server = KnownServer::start(move |_| endless()).unwrap();
+    dir.run(&format!("capacity {} --timeout 400ms", server.url())).says("or --hold if it never ends");
+    let ran = load(&dir, endless(), "-c 30 -d 500ms --hold 1s --timeout 800ms").exits(0);
+    ran.has("requests.ok", 30).within("latency_ms.p50", 990.0..).within("classes.event_gap.requests.ok", 30.0..);
 
     let ran = load(&dir, ended(events(ms(0), ms(1), ["x"])), &format!("{TEN_REQUESTS} --hold 1s"));
     ran.has("faults", json!({"ended_early": 10}));
     // It falls silent after two events.
-    load(&dir, events(ms(0), ms(1), ["x"; 2]), "-c 5 -d 500ms --hold 2s --slo 'event_gap:p90<1s'").exits(1);
+    load(&dir, events(ms(0), ms(1), ["x"; 2]), "-c 5 -d 400ms --hold 1s --slo 'event_gap:p90<400ms'").exits(1);
 }
 
 #[test]

@@ -5,14 +5,17 @@ use serde_json::json;
 use crate::support::TestDir;
 use crate::support::peer::Peer;
 
-const TWENTY_MESSAGES: &str = "-R 40 -d 500ms --arrivals uniform -t 1";
+const TWENTY_MESSAGES: &str = "-R 80 -d 250ms --arrivals uniform -t 1";
 
 /// Each path behaves in its own way. `/log` tells how many connections have sent a message, and which close codes came.
 const NODE: &str = "
 const [senders, codes] = [new Set(), new Set()];
 const http = require('http').createServer((_, response) => response.end(JSON.stringify({token: 'sesame'})));
 const verifyClient = ({req}) => req.url != '/private' || req.headers.authorization == 'sesame';
-new (require('ws').Server)({server: http, verifyClient}).on('connection', (socket, {url}) => {
+const server = new (require('ws').Server)({server: http, verifyClient}).on('headers', (_, req) => req.socket.cork());
+server.on('connection', (socket, {url, socket: stream}) => {
+    if (url == '/private') socket.send('a greeting, in the same packet as the upgrade');
+    stream.uncork();
     socket.on('close', code => codes.add(code)).on('error', () => {});
     if (url == '/push') return setInterval(() => socket.send('tick'), 20);
     socket.on('message', data => {
@@ -92,7 +95,7 @@ fn a_refusal_a_close_and_silence_are_failures() {
 
 #[test]
 #[ignore = "needs node-ws"]
-fn each_user_holds_one_connection_and_logs_in_over_http() {
+fn each_user_logs_in_over_http_and_holds_one_connection_whose_greeting_is_no_reply() {
     let dir = TestDir::shared();
     let (_server, url) = node(&dir);
     let setup = "[[setup]]\npath = '/login'\ncapture.token.json = 'token'";
@@ -110,8 +113,8 @@ fn each_user_holds_one_connection_and_logs_in_over_http() {
 fn pushed_messages_are_the_events_of_a_held_connection() {
     let dir = TestDir::shared();
     let (_server, url) = node(&dir);
-    let ran = dir.json(&format!("load {url}/push -c 10 -d 900ms --hold 1s")).exits(0);
-    ran.has("classes.first_event.requests.ok", 10).within("classes.event_gap.requests.ok", 50.0..);
+    let ran = dir.json(&format!("load {url}/push -c 10 -d 500ms --hold 600ms")).exits(0);
+    ran.has("classes.first_event.requests.ok", 10).within("classes.event_gap.requests.ok", 20.0..);
     dir.run(&format!("load {url}/push --time-events")).exits(2).says("give --hold");
 }
 

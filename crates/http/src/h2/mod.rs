@@ -204,11 +204,12 @@ impl<T> Client<T> {
         }
     }
 
-    /// Resets one stream whose tag is `unwanted`, if there is one, and returns its tag.
-    pub fn cancel(&mut self, unwanted: impl Fn(&T) -> bool) -> Option<T> {
+    /// Resets one stream whose tag is `unwanted`, if there is one. Returns its tag, and whether a successful response
+    /// of unknown length had begun.
+    pub fn cancel(&mut self, unwanted: impl Fn(&T) -> bool) -> Option<(T, bool)> {
         let stream = self.streams.remove(self.streams.iter().position(|stream| unwanted(&stream.tag))?)?;
         write_control_frame(RST_STREAM, stream.id, CANCEL, &mut self.output);
-        Some(stream.tag)
+        Some((stream.tag, matches!((stream.status, stream.length), (Some(200..300), None))))
     }
 
     /// Ends every stream, because the connection has gone.

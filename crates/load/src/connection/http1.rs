@@ -157,7 +157,7 @@ impl Http1 {
     pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
         let deadline = sink.deadline(self.in_flight.as_ref()?);
         if deadline <= now {
-            self.end(AttemptEnd::TimedOut, false, &mut sink.ends);
+            self.end(AttemptEnd::TimedOut { was_streaming: self.reader.is_streaming() }, false, &mut sink.ends);
         }
         (deadline > now).then_some(deadline)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use corewise_http::grpc::UNKNOWN;
 use corewise_http::h2::{Client, Listener, StreamEnd};
 use corewise_model::failure::FailureCause;
-use corewise_workload::request::EncodedRequest;
+use corewise_workload::request::{EncodedRequest, GrpcCall};
 use corewise_workload::source::Source;
 
 use super::outcome::{AttemptEnd, InFlight, Response, ResponseSink, failure_cause};
@@ -134,8 +134,9 @@ impl Http2 {
     }
 
     pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
-        while let Some(in_flight) = self.client.cancel(|in_flight| sink.deadline(in_flight) <= now) {
-            sink.ends.push_back((in_flight, AttemptEnd::TimedOut));
+        while let Some((in_flight, was_streaming)) = self.client.cancel(|in_flight| sink.deadline(in_flight) <= now) {
+            let is_unary = sink.source.encoded(&in_flight.request).grpc == Some(GrpcCall::Unary);
+            sink.ends.push_back((in_flight, AttemptEnd::TimedOut { was_streaming: was_streaming && !is_unary }));
         }
         self.client.tags().map(|in_flight| sink.deadline(in_flight)).min()
     }

@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use corewise_model::failure::FailureCause;
-use corewise_workload::request::GrpcCall;
 use corewise_workload::source::{ScheduledRequest, Source};
 use corewise_workload::source_factory::AnySource;
 
@@ -35,7 +34,10 @@ pub enum AttemptEnd {
     Failed(FailureCause),
     /// The server closed the WebSocket, with this code if it gave one.
     WebSocketClosed(Option<u16>),
-    TimedOut,
+    /// `was_streaming` is whether a successful response of unknown length had begun.
+    TimedOut {
+        was_streaming: bool,
+    },
 }
 
 /// A complete response.
@@ -70,8 +72,7 @@ impl ResponseSink {
     /// Notes a request that will be counted.
     #[inline]
     pub fn begin(&mut self, request: &ScheduledRequest) -> StreamId {
-        let is_unary = || self.source.encoded(request).grpc == Some(GrpcCall::Unary);
-        self.streams.as_mut().map(|streams| streams.begin(request, is_unary())).unwrap_or_default()
+        self.streams.as_mut().map(|streams| streams.begin(request, self.source.encoded(request))).unwrap_or_default()
     }
 
     /// Whether content is wanted even where the request source does not read it.

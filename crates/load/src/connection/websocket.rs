@@ -26,7 +26,7 @@ pub struct WebSocket {
     replies: Replies,
     max_pending: usize,
     state: State,
-    /// The bytes to send now, and the frames that wait for the upgrade.
+    /// The bytes to send now, and the messages that wait for the upgrade and the next write.
     output: Vec<u8>,
     held_output: Vec<u8>,
     /// The messages that await replies, oldest first, each with the value of its field if replies are matched by one.
@@ -118,7 +118,8 @@ impl WebSocket {
         self.is_last |= self.replies == Replies::Stream;
         if !message.is_empty() || self.replies != Replies::Stream {
             let opcode = if str::from_utf8(message).is_ok() { Opcode::Text } else { Opcode::Binary };
-            let out = if self.is_open() { &mut self.output } else { &mut self.held_output };
+            let out =
+                if self.is_open() && self.held_output.is_empty() { &mut self.output } else { &mut self.held_output };
             write_frame(opcode, message, rand::random(), out);
         }
         self.pending.push_back((in_flight, self.replies.key_of(message)));
@@ -129,6 +130,9 @@ impl WebSocket {
     }
 
     fn write(&mut self, transport: &mut Transport) -> io::Result<()> {
+        if self.is_open() {
+            self.output.append(&mut self.held_output);
+        }
         let sent = transport.send(&self.output)?;
         self.output.drain(..sent);
         Ok(())
@@ -171,7 +175,6 @@ impl WebSocket {
 
     fn open(&mut self, sink: &mut ResponseSink) {
         self.state = State::Open;
-        self.output.append(&mut self.held_output);
         if let (Replies::Stream, Some((in_flight, _))) = (&self.replies, self.pending.front()) {
             sink.on_status(in_flight, SWITCHING_PROTOCOLS);
         }
@@ -200,7 +203,9 @@ impl WebSocket {
             }
             return self.incoming.kept.extend_from_slice(bytes);
         }
-        let oldest = self.pending.front().filter(|_| self.late_replies == 0);
+        // A greeting that comes with the upgrade cannot reply to messages that have not been written yet.
+        let may_reply = self.held_output.is_empty() || self.replies == Replies::Stream;
+        let oldest = self.pending.front().filter(|_| self.late_replies == 0 && may_reply);
         if let (true, Some((in_flight, _))) = (*self.incoming.is_reply.get_or_insert(oldest.is_some()), oldest) {
             sink.on_content(in_flight, bytes);
         }
@@ -265,7 +270,7 @@ impl WebSocket {
     pub fn expire(&mut self, now: Duration, sink: &mut ResponseSink) -> Option<Duration> {
         while let Some((in_flight, _)) = self.pending.pop_front_if(|(in_flight, _)| sink.deadline(in_flight) <= now) {
             (self.is_last, self.late_replies) = (true, self.late_replies + 1);
-            sink.ends.push_back((in_flight, AttemptEnd::TimedOut));
+            sink.ends.push_back((in_flight, AttemptEnd::TimedOut { was_streaming: false }));
         }
         self.pending.front().map(|(in_flight, _)| sink.deadline(in_flight))
     }

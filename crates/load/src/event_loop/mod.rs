@@ -320,7 +320,7 @@ impl EventLoop<'_> {
     #[inline]
     fn record(&mut self, request: &ScheduledRequest, stream: StreamId, end: RequestEnd, status: Option<u16>) {
         self.queue_held_requests();
-        self.has_timeout |= matches!(end, RequestEnd::TimedOut);
+        self.has_timeout |= matches!(end, RequestEnd::TimedOut { .. });
         self.coalescing.on_response(self.pacer.now.saturating_sub(request.scheduled_at));
         if let Some(client) = self.ending().count(request, stream, end, status) {
             self.pool.close_client(client);

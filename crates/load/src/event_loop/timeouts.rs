@@ -37,7 +37,7 @@ impl EventLoop<'_> {
                 RequestEnd::Unsent(None)
             } else if self.admission.hold == Some(Hold::PoolGrowth) {
                 // A server that completes no handshake has not responded in time.
-                RequestEnd::TimedOut
+                RequestEnd::TimedOut { was_streaming: false }
             } else {
                 RequestEnd::Unsent(Some(SendBlocker::Connections))
             };

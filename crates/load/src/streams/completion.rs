@@ -1,7 +1,7 @@
 //! Reads the events of a language model's streamed completion: OpenAI's chat and text completions, its Responses API,
 //! and Anthropic's Messages API. Only an event with content is a token, and only the server knows how many tokens it has.
 
-use corewise_http::events::Event;
+use corewise_http::events::{Event, EventKind};
 use corewise_workload::response::excerpt;
 use serde_json::Value;
 
@@ -14,6 +14,8 @@ const GENERATED: [&str; 7] =
 /// What the events of one stream have said so far.
 #[derive(Debug, Default)]
 pub struct Contents {
+    /// Whether the request asks for a completion. Pings then say only that its first token is not ready.
+    skips_pings: bool,
     /// Whether the stream is a completion, which its first event tells.
     pub is_completion: Option<bool>,
     /// Whether a completion has said that it is over.
@@ -24,10 +26,14 @@ pub struct Contents {
 }
 
 impl Contents {
+    pub fn new(skips_pings: bool) -> Self {
+        Self { skips_pings, ..Self::default() }
+    }
+
     /// Reads an event, and returns whether it counts as one.
-    pub fn read(&mut self, Event { data, is_error }: Event) -> bool {
-        if data == END_MARKER {
-            self.has_finished = true;
+    pub fn read(&mut self, Event { data, kind: name }: Event) -> bool {
+        self.has_finished |= data == END_MARKER;
+        if data == END_MARKER || (name == EventKind::Unnamed && data.is_empty()) {
             return false;
         }
         let json: Value = match self.is_completion {
@@ -35,10 +41,13 @@ impl Contents {
             _ => serde_json::from_slice(data).unwrap_or_default(),
         };
         let kind = json["type"].as_str().unwrap_or_default();
+        if self.skips_pings && (name == EventKind::Ping || kind == "ping") {
+            return false;
+        }
         let is_first_of_completion = json["choices"].is_array() || matches!(kind, "response.created" | "message_start");
         let is_completion = *self.is_completion.get_or_insert(is_first_of_completion);
         let has_failed = is_completion && (!json["error"].is_null() || matches!(kind, "error" | "response.failed"));
-        if is_error || has_failed || json["error"]["message"].is_string() {
+        if name == EventKind::Error || has_failed || json["error"]["message"].is_string() {
             self.error.get_or_insert_with(|| excerpt(data).unwrap_or_default());
             return false;
         }
@@ -79,8 +88,8 @@ mod tests {
 
     /// A `1` for each event that counts, and what the stream has said in the end.
     fn read(events: &[&str]) -> (String, Contents) {
-        let mut contents = Contents::default();
-        let counts = events.iter().map(|data| contents.read(Event { data: data.as_bytes(), is_error: false }));
+        let mut contents = Contents::new(true);
+        let counts = events.iter().map(|data| contents.read(Event { data: data.as_bytes(), kind: EventKind::Unnamed }));
         (counts.map(|counts| if counts { '1' } else { '0' }).collect(), contents)
     }
 
@@ -112,6 +121,16 @@ mod tests {
             assert_eq!((&*counted, contents.output_tokens, contents.has_finished), ("01100", Some(3), true));
             assert!(!read(&events[..3]).1.has_finished);
         }
+    }
+
+    #[test]
+    fn what_only_keeps_a_stream_open_is_not_its_first_token() {
+        let (counted, contents) =
+            read(&["", r#"{"type":"ping"}"#, r#"{"choices":[]}"#, r#"{"choices":[{"text":"a"}]}"#]);
+        assert_eq!((&*counted, contents.is_completion), ("0001", Some(true)));
+        let counts = |skips_pings, kind| Contents::new(skips_pings).read(Event { data: b"", kind });
+        assert_eq!([counts(true, EventKind::Ping), counts(false, EventKind::Ping)], [false, true]);
+        assert_eq!([counts(false, EventKind::Unnamed), counts(false, EventKind::Other)], [false, true]);
     }
 
     #[test]

@@ -13,6 +13,7 @@ use corewise_model::failure::{FailureCause, FailureExample};
 use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT, StreamCounts};
 use corewise_model::tally::RequestOutcome;
 use corewise_workload::Workload;
+use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::ScheduledRequest;
 use corewise_workload::streams::{StreamOptions, Timing};
 use slab::Slab;
@@ -56,15 +57,14 @@ impl StreamTracker {
         self.options.timing >= Timing::Events
     }
 
-    /// The response to a gRPC call that `is_unary` looks like a stream, and is none.
-    pub fn begin(&mut self, request: &ScheduledRequest, is_unary: bool) -> StreamId {
-        StreamId(self.streams.insert(Stream::new(*request, is_unary || !self.reads_content())) as u32)
+    pub fn begin(&mut self, request: &ScheduledRequest, encoded: &EncodedRequest) -> StreamId {
+        StreamId(self.streams.insert(Stream::new(*request, encoded, self.reads_content())) as u32)
     }
 
     /// Forgets a response that is not the request's last, such as a redirect.
-    pub fn restart(&mut self, id: StreamId) {
-        let is_opaque = !self.reads_content();
-        self.get(id).into_iter().for_each(|stream| *stream = Stream::new(stream.request, is_opaque));
+    pub fn restart(&mut self, id: StreamId, encoded: &EncodedRequest) {
+        let reads_content = self.reads_content();
+        self.get(id).into_iter().for_each(|stream| *stream = Stream::new(stream.request, encoded, reads_content));
     }
 
     fn get(&mut self, StreamId(key): StreamId) -> Option<&mut Stream> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use corewise_http::events::{Event, EventReader, Framing};
 use corewise_model::failure::{FailureCause, FailureExample};
 use corewise_workload::protocol::SWITCHING_PROTOCOLS;
+use corewise_workload::request::{EncodedRequest, GrpcCall};
 use corewise_workload::source::ScheduledRequest;
 use corewise_workload::streams::{StreamOptions, Timing};
 
@@ -25,7 +26,7 @@ pub struct Stream {
     pub status: Option<u16>,
     framing: Option<Framing>,
     /// Whether its events cannot be read, or are not wanted.
-    pub is_opaque: bool,
+    is_opaque: bool,
     reader: Option<EventReader>,
     pub contents: Contents,
     pub bytes: u64,
@@ -41,14 +42,15 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn new(request: ScheduledRequest, is_opaque: bool) -> Self {
+    pub fn new(request: ScheduledRequest, encoded: &EncodedRequest, reads_content: bool) -> Self {
         Self {
             request,
             status: None,
             framing: None,
-            is_opaque,
+            // The response to a unary gRPC call looks like a stream, and is none.
+            is_opaque: !reads_content || encoded.grpc == Some(GrpcCall::Unary),
             reader: None,
-            contents: Contents::default(),
+            contents: Contents::new(encoded.sets_stream),
             bytes: 0,
             events: 0,
             timed_events: 0,
@@ -110,9 +112,6 @@ impl Stream {
     pub fn explain(&self, cause: FailureCause, example: FailureExample) -> FailureExample {
         let reason = match cause {
             FailureCause::ErrorEvent => return FailureExample { body: self.contents.error.clone(), ..example },
-            FailureCause::TimedOut if self.events > 0 => {
-                "was still streaming; give a longer --timeout, or --hold if it never ends"
-            }
             FailureCause::NoStream if self.framing == Some(Framing::Grpc) => "is that of a unary call",
             FailureCause::NoStream if self.framing.is_some() => "is compressed; leave out Accept-Encoding",
             FailureCause::NoStream => "has no Content-Type of a stream, such as text/event-stream",

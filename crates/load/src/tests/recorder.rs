@@ -11,6 +11,7 @@ use super::*;
 use crate::recorder::{Recorder, RequestEnd};
 
 const OPEN: Load = Load::Rate(Rate(1.0));
+const TIMED_OUT: RequestEnd = RequestEnd::TimedOut { was_streaming: false };
 const OK: RequestEnd = RequestEnd::Ok { bytes: 100 };
 
 /// Records requests, each as its scheduled time, its end time and the lag correction in ms, and how it ended.
@@ -43,7 +44,7 @@ fn every_scheduled_request_is_counted_once_with_its_cause() {
         (1000, 1010, 0, OK),
         (1100, 1110, 0, busy),
         (1200, 1210, 0, busy),
-        (1300, 2300, 0, RequestEnd::TimedOut),
+        (1300, 2300, 0, TIMED_OUT),
         (1400, 2400, 0, RequestEnd::Unsent(None)),
         (2500, 2500, 0, RequestEnd::Unsent(Some(SendBlocker::Ports))),
     ]);
@@ -72,8 +73,8 @@ fn the_lag_corrected_tally_leaves_out_what_the_generator_may_have_caused() {
     assert_millis(result.observed(None).ok.max(), 300.0);
     assert_millis(result.lag_corrected(None).ok.max(), 100.0);
     for (correction, end, corrected) in [
-        (499, RequestEnd::TimedOut, [0, 0, 1, 0]),
-        (500, RequestEnd::TimedOut, [0; 4]),
+        (499, TIMED_OUT, [0, 0, 1, 0]),
+        (500, TIMED_OUT, [0; 4]),
         (900, RequestEnd::Failed(FailureCause::Reset, None), [0, 1, 0, 0]),
         (0, RequestEnd::Unsent(None), [0; 4]),
         (0, RequestEnd::Unsent(Some(SendBlocker::Descriptors)), [0; 4]),
@@ -105,7 +106,7 @@ fn an_interruption_shortens_the_interval_and_its_time_slices() {
 
 #[test]
 fn a_warm_up_request_that_times_out_in_the_interval_counts_only_in_a_closed_loop() {
-    let requests = [(0, 999, 0, RequestEnd::TimedOut), (500, 1500, 0, RequestEnd::TimedOut)];
+    let requests = [(0, 999, 0, TIMED_OUT), (500, 1500, 0, TIMED_OUT)];
     let scheduled = [OPEN, Load::Connections(Count(2))].map(|load| finish(recorder(load, &requests)).scheduled());
     assert_eq!(scheduled, [0, 1]);
 }

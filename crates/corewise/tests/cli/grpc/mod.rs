@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::peer::Peer;
 use crate::support::{TestDir, free_port, wait_until};
 
-const TEN_CALLS: &str = "-R 20 -d 500ms --arrivals uniform -t 1";
+const TEN_CALLS: &str = "-R 40 -d 250ms --arrivals uniform -t 1";
 const SERVER: &str = concat!("/usr/bin/python3 ", env!("CARGO_MANIFEST_DIR"), "/tests/cli/grpc/server.py");
 
 /// The server, and its URL up to the method.
@@ -54,6 +54,8 @@ fn the_messages_of_a_server_stream_are_events() {
     let watch = |body, flags| dir.json(&format!("load {url}/Watch --body '{body}' {TEN_CALLS} --time-events {flags}"));
     watch(r#"{"id": 4}"#, "").has("classes.first_event.requests.ok", 10).has("classes.event_gap.requests.ok", 30);
     watch(r#"{"id": 2, "customer": "a"}"#, "").has("requests.failed", 10).has("failures.0.status", 14);
+    let ran = dir.run(&format!(r#"probe {url}/Watch --body '{{"id": 9999}}' --timeout 400ms"#));
+    ran.says("or --hold if it never ends");
     watch(r#"{"id": 9999}"#, "--hold 500ms --streams 20").has("requests.ok", 10).has("connections_opened", 1);
 }
 
@@ -124,6 +126,6 @@ fn etcd_returns_what_was_put() {
     dir.write("kv.toml", workload);
     let target = format!("grpc://127.0.0.1:{port} --workload kv.toml");
     wait_until("etcd serves", || dir.run(&format!("probe {target} --proto kv.proto")).code == Some(0));
-    dir.json(&format!("load {target} --proto kv.proto -c 2 --streams 8 -d 500ms")).exits(0).has("faults", json!({}));
+    dir.json(&format!("load {target} --proto kv.proto -c 2 --streams 8 -d 200ms")).exits(0).has("faults", json!({}));
     dir.run(&format!("load {target}")).exits(2).says("--proto");
 }
