@@ -47,6 +47,7 @@ impl Cluster {
                 let prefix = if self.servers.len() > 1 { format!("{}.", host.name) } else { String::new() };
                 all.configs.extend(started.configs.into_iter().map(|(name, text)| (prefix.clone() + &name, text)));
                 all.programs.extend(started.programs);
+                all.images.extend(started.images);
             }
             all
         });

@@ -145,6 +145,8 @@ pub struct StackMetadata {
     pub configs: BTreeMap<String, String>,
     /// The version of each program, by name.
     pub programs: BTreeMap<String, String>,
+    /// The id of each container image, by name.
+    pub images: BTreeMap<String, String>,
 }
 
 /// What a generator sends, and where.

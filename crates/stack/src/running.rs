@@ -32,6 +32,8 @@ pub struct RunningStack {
     pub configs: BTreeMap<String, String>,
     /// The version of each program, by name.
     pub programs: BTreeMap<String, String>,
+    /// The id of each container image, by name.
+    pub images: BTreeMap<String, String>,
     /// Whether the started tiers are what listens on each address. It is not so for a command such as `docker run`.
     pub owns_listener: bool,
     /// The settings that did not read back correctly at the start.
@@ -91,6 +93,7 @@ pub fn start_with(
         certificate,
         configs: rendered.configs,
         programs: runtime.programs.clone(),
+        images: BTreeMap::new(),
         owns_listener: runtime.owns_listener,
         doubts,
         addresses: rendered.addresses,
@@ -112,7 +115,7 @@ impl RunningStack {
             ip: resolved.parts.first().map_or(LOOPBACK, StackPart::ip),
             has_profiling_options: resolved.has_profiling_options,
         };
-        let StartedContainers { runtime, addresses, authority, programs, doubts } =
+        let StartedContainers { runtime, addresses, authority, programs, images, doubts } =
             containers::start(deployment, &place, scratch, cancelled)?;
         let running = Self {
             address: *addresses.first().ok_or_else(|| ServerFailure::new("the stack has no replica"))?,
@@ -121,6 +124,7 @@ impl RunningStack {
             // A resolved compose file holds the values of its variables, which are often secret.
             configs: BTreeMap::new(),
             programs,
+            images,
             owns_listener: true,
             doubts,
             endpoints: addresses.iter().copied().map(Endpoint::Address).collect(),

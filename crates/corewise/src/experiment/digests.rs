@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use corewise_model::run::Digests;
 use corewise_model::text::BadInput;
-use corewise_stack::Stack;
+use corewise_stack::{ContainerDeployment, Stack};
 use ring::digest::{Context, SHA256};
 use ring::pbkdf2;
 use url::Position;
@@ -92,10 +92,12 @@ impl ServerFile {
     }
 }
 
-/// The files that the user's own stacks name, and the source files beside them.
-pub fn server_files(stacks: &[Stack]) -> Vec<ServerFile> {
-    let mut files = BTreeMap::from_iter(sources::beside(stacks).into_iter().map(|path| (path, false)));
-    files.extend(sources::named(stacks).into_iter().map(|path| (path, true)));
+/// The files that the user's own stacks name, and the source files beside them or in the containers' folders.
+pub fn server_files(stacks: &[Stack], containers: Option<&ContainerDeployment>) -> Vec<ServerFile> {
+    let inputs = containers.map(ContainerDeployment::input_paths).unwrap_or_default();
+    let code = sources::beside(stacks).into_iter().chain(sources::under(&inputs));
+    let mut files = BTreeMap::from_iter(code.map(|path| (path, false)));
+    files.extend(sources::named(stacks).into_iter().chain(inputs).map(|path| (path, true)));
     files.iter().filter_map(|(path, is_named)| ServerFile::at(path, *is_named)).collect()
 }
 

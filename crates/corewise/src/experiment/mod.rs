@@ -25,7 +25,7 @@ use corewise_model::results::{CommandError, ErrorCode};
 use corewise_model::run::{Digests, RunMetadata};
 use corewise_model::settings::Settings;
 use corewise_model::text::BadInput;
-use corewise_stack::Stack;
+use corewise_stack::{ContainerDeployment, Stack};
 
 use self::digests::{ContentHash, ServerFile};
 use self::recording::Recordings;
@@ -135,7 +135,7 @@ impl ExperimentBuilder {
         secrets.in_paths = inputs.environment_values.clone();
         secrets.has_unlisted = inputs.has_unlisted_secrets;
         secrets.named_files = sources::named(&stacks).into_iter().collect();
-        let server_files = digests::server_files(&stacks);
+        let server_files = digests::server_files(&stacks, containers(&setup));
         Ok(Experiment {
             study,
             hosts,
@@ -197,9 +197,16 @@ impl Experiment {
             _ => None,
         };
         digests.deployment.extend(of_stacks.chain(certificates).map(digest));
+        let resolved = containers(&self.setup).and_then(ContainerDeployment::resolved_file);
+        let resolved = resolved.map(|text| ("the resolved compose file".to_owned(), ContentHash::of(text.as_bytes())));
+        digests.deployment.extend(resolved.map(digest));
         digests::add_variables(&mut digests, &self.study, &self.workload_inputs.variables)?;
         Ok(digests)
     }
+}
+
+pub fn containers(setup: &DeploymentSetup) -> Option<&ContainerDeployment> {
+    setup.server.stack()?.containers()
 }
 
 /// The redacted settings of the stack in `setup`; empty for a URL.

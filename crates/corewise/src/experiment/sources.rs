@@ -59,6 +59,13 @@ pub fn beside(stacks: &[Stack]) -> Vec<PathBuf> {
     walk(folders.into_iter().collect())
 }
 
+/// The source files under the folders among `paths`, which containers are built from or mount.
+pub fn under(paths: &[PathBuf]) -> Vec<PathBuf> {
+    // A monitoring service mounts folders such as / and /proc.
+    let is_own = |path: &&PathBuf| path.is_dir() && path.components().count() > 2;
+    walk(BTreeSet::from_iter(paths.iter().filter(is_own).cloned()).into_iter().collect())
+}
+
 /// Breadth first, so that the files nearest to a script are within the limits.
 fn walk(mut folders: VecDeque<PathBuf>) -> Vec<PathBuf> {
     let (mut sources, mut entries_left) = (Vec::new(), MAX_ENTRIES);

@@ -25,7 +25,7 @@ use corewise_question::{CapacityQuestion, Question};
 
 use self::metrics::MetricsServer;
 use self::session::Storage;
-use crate::experiment::{Experiment, ExperimentBuilder};
+use crate::experiment::{Experiment, ExperimentBuilder, containers};
 use crate::output::note;
 use crate::run_command::RunCommand;
 use crate::secrets::private::PrivateFolder;
@@ -175,6 +175,9 @@ fn new_experiment(
     study.traffic.arrivals.get_or_insert_default();
     let mut experiment = builder.build(command)?;
     experiment.study.run.timeout = Some(experiment.setup.workload.timeout);
+    for difference in containers(&experiment.setup).into_iter().flat_map(|it| it.differences()) {
+        note(&corewise_report::printable(&difference));
+    }
     Ok(experiment)
 }
 

@@ -171,7 +171,7 @@ impl Session<'_> {
     /// Stores the versions and configs of a stack that has just been started.
     fn store_started(
         &mut self,
-        StackMetadata { configs, programs }: StackMetadata,
+        StackMetadata { configs, programs, images }: StackMetadata,
         deployment: &Deployment,
         round: &[TrialSpec],
         history: &[Trial],
@@ -181,7 +181,10 @@ impl Session<'_> {
         let is_one_stack = |deployment: &Deployment| deployment.candidate.is_none() && deployment.settings.is_empty();
         let must_match =
             self.is_resumed && is_one_stack(deployment) && history.iter().all(|it| is_one_stack(&it.spec.deployment));
-        for (name, now) in programs {
+        let programs = programs.into_iter().map(|(name, version)| (name, version, must_match));
+        // An image's name must stand for one image in all the trials of a run.
+        let images = images.into_iter().map(|(name, id)| (format!("image {name}"), id, true));
+        for (name, now, must_match) in programs.chain(images) {
             match self.metadata.programs.insert(name.clone(), now.clone()) {
                 Some(then) if must_match && then != now && name != "corewise" => {
                     return Err(ErrorCode::BadInput

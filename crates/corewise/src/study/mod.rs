@@ -76,7 +76,7 @@ pub struct TargetKeys {
     /// A stack to start: a name such as nginx, a folder with a stack.toml, or a compose file
     #[arg(long, value_name = "NAME|DIR|FILE")]
     pub stack: Option<String>,
-    /// A container image to start; with a compose file, it replaces the image of the service that gets the load
+    /// A container image to start; with a compose file, it replaces the other versions of that image, or else the loaded service's
     #[arg(long, value_name = "NAME")]
     pub image: Option<String>,
     /// A command that starts the server, run without a shell; it may use {{port}}, {{address}}, {{workers}}, {{cores}}, {{cpu_list}} and any --set key

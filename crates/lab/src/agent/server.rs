@@ -115,7 +115,11 @@ impl<'a> ServerRole<'a> {
         if self.stacks().any(|(_, other)| stack.collides_with(other)) {
             return Ok(Err(ServerFailure::new("it listens where another deployment does")));
         }
-        let started = StackMetadata { configs: stack.configs.clone(), programs: stack.programs.clone() };
+        let started = StackMetadata {
+            configs: stack.configs.clone(),
+            programs: stack.programs.clone(),
+            images: stack.images.clone(),
+        };
         let (authority, certificate) = (stack.authority.clone(), stack.certificate.clone());
         let listening = StartedStack { addresses: stack.addresses(), authority, certificate, started };
         let server = self::server(&mut self.servers, slot)?;

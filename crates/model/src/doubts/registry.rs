@@ -221,6 +221,13 @@ registry! {
                     virtual machine. The proxy adds latency, and its CPU time is in no tier.",
             remedy: "Use an engine that runs as root on this host.",
         };
+        /// A service, such as one that seeds a database, ran on after the stack was ready. Make the target depend on it.
+        CONTAINER_COMPLETED: Warning = container_completed(service: &str) {
+            symptom: format!("The {service} container exited after the stack was ready."),
+            cause: "Until then it shared the server's CPUs, and any data that it writes was incomplete.",
+            remedy: "Add it to the target's depends_on, with the condition service_completed_successfully.",
+            subject: service,
+        };
         /// An affinity, memory policy, worker count or backlog reads back differently. Check what overrides it.
         SETTING_DID_NOT_TAKE: Warning = setting_did_not_take(setting: &str, wanted: &str, found: &str) {
             symptom: format!("{setting} was set to {wanted} but reads back as {found}."),

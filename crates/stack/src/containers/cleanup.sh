@@ -26,8 +26,8 @@ for volume in $(own volume ls); do "$engine" volume rm "$volume"; done
 
 # It holds the values of variables.
 rm -f "$resolved"
-# Only a container can remove what another user has written in one.
-rm -rf "$copies" || {
+# Only the engine can remove what another user has written in a container.
+rm -rf "$copies" || { [ "$engine" = podman ] && podman unshare rm -rf "$copies"; } || {
     "$engine" run --rm --network none --user 0 --volume "$copies:/copies" --entrypoint chmod "$image" -R a+rwX /copies
     rm -rf "$copies"
 }

@@ -1,7 +1,7 @@
 //! The user's compose file, as it is written and as their compose program resolves it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use corewise_model::settings::Settings;
@@ -13,14 +13,14 @@ use super::call::Call;
 use super::compose_program::ComposeProgram;
 use super::project::Project;
 use super::variables::references;
-use super::yaml;
+use super::{dot_env, yaml};
 
 /// A variable whose name ends in one of these is taken to count workers.
 const WORKER_COUNT_SUFFIXES: [&str; 5] = ["WORKERS", "THREADS", "CHILDREN", "PROCESSES", "CONCURRENCY"];
 
 /// Whether a value of `--stack` names a compose file.
 pub fn is_compose_file(name: &str) -> bool {
-    [".yaml", ".yml"].iter().any(|extension| name.ends_with(extension))
+    [".yaml", ".yml"].iter().any(|extension| name.to_lowercase().ends_with(extension))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +38,13 @@ impl ComposeFile {
 
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// The file beside it that a compose program would merge into it, if it were given no file.
+    pub fn override_file(&self) -> Option<PathBuf> {
+        let stem = self.path.file_stem().filter(|stem| *stem == "compose" || *stem == "docker-compose")?;
+        let beside = |extension| self.folder().join(stem).with_extension(extension);
+        ["override.yaml", "override.yml"].map(beside).into_iter().find(|path| path.is_file())
     }
 
     /// The variables that it refers to, not counting whole lines of comment.
@@ -61,14 +68,11 @@ impl ComposeFile {
     /// The variables that count workers, where the environment, `.env` or the file plainly gives them a number. The
     /// values of other variables may be secret.
     pub fn worker_counts(&self) -> Settings {
-        let (dot_env, all) =
-            (fs::read_to_string(self.folder().join(".env")).unwrap_or_default(), references(&self.text));
+        let all = references(&self.text);
         let count = |name: &str| {
-            let mut lines = dot_env.lines().filter_map(|line| line.split_once('='));
-            let assigned = lines.rfind(|(key, _)| key.split_whitespace().last() == Some(name));
             let mut defaults = all.iter().filter(|it| it.name == name).map(|it| it.default());
             let default = defaults.next().flatten().filter(|&first| defaults.all(|other| other == Some(first)));
-            let value = std::env::var(name).ok().or(assigned.map(|(_, value)| value).or(default).map(str::to_owned))?;
+            let value = dot_env::value(self.folder(), name).or(default.map(str::to_owned))?;
             Some((name.to_owned(), value.trim().parse::<u32>().ok()?.to_string()))
         };
         self.variables().into_iter().filter(|name| counts_workers(name)).filter_map(count).collect()

@@ -8,6 +8,7 @@ use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
 use corewise_sys::affinity;
+use procfs::net::TcpState;
 use procfs::process::Process;
 
 use super::call::Call;
@@ -21,7 +22,7 @@ use crate::suspension::Suspension;
 /// How often the engine is asked about a container whose processes cannot be seen.
 const INSPECT_INTERVAL: Duration = Duration::from_secs(5);
 /// How long the engine may take to notice that a container has ended.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Container {
     pub id: String,
@@ -61,6 +62,13 @@ impl Container {
     /// Its processes, each after its parent. Those of `exec` and of health checks are not among them.
     pub fn pids(&self) -> Vec<i32> {
         process::tree(self.pid().as_slice())
+    }
+
+    /// Whether other containers can connect to any TCP port of it. None if that cannot be seen.
+    pub fn listens(&self) -> Option<bool> {
+        let (init, _) = self.init.as_ref()?;
+        let mut sockets = init.tcp().ok()?.into_iter().chain(init.tcp6().unwrap_or_default());
+        Some(sockets.any(|it| it.state == TcpState::Listen && !it.local_address.ip().to_canonical().is_loopback()))
     }
 
     /// Pins its threads, if the engine has not. Threads that start later inherit that.

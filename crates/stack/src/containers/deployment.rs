@@ -1,6 +1,7 @@
 //! A stack of containers with its settings filled in: all that an agent needs to start it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use corewise_model::deployment::CpuQuota;
 use corewise_model::settings::Settings;
@@ -11,7 +12,7 @@ use super::compose_file::{ComposeFile, counts_workers};
 use super::compose_program::ComposeProgram;
 use super::engine::Engine;
 use super::limits::{Limit, replicas};
-use super::mounts::MountPlan;
+use super::mounts::{MountPlan, bound_paths};
 use super::project::{Keys, Project};
 use super::variables::references;
 
@@ -28,9 +29,9 @@ pub struct ContainerDeployment {
     pub(super) limits: Settings,
     /// The service that gets the load.
     pub target: String,
-    /// The image that the user gave for it.
-    pub(super) image: Option<String>,
-    /// Its port within the container. For an image, it may be unknown until that is pulled.
+    /// The services that run the image that the user gave, and that image.
+    pub(super) image: Option<(Vec<String>, String)>,
+    /// The target's port within the container. For an image, it may be unknown until that is pulled.
     pub(super) port: Option<u16>,
     pub(super) ready_path: Option<String>,
 }
@@ -51,6 +52,29 @@ impl ContainerDeployment {
             settings.extend(Limit::ALL.iter().filter_map(|limit| Some((limit.key(name), limit.of(service)?))));
         }
         settings
+    }
+
+    /// The compose file with its variables filled in, which may be secret.
+    pub fn resolved_file(&self) -> Option<String> {
+        self.compose.as_ref().map(|_| self.project.to_yaml())
+    }
+
+    /// The files and folders of this host that the containers are built from or mount.
+    pub fn input_paths(&self) -> Vec<PathBuf> {
+        let mounted = self.compose.iter().flat_map(|(file, _)| bound_paths(&self.project, file.folder()));
+        mounted.chain(self.project.source_paths()).collect()
+    }
+
+    /// How a run differs from the user's own `compose up`, in ways that can change its figures.
+    pub fn differences(&self) -> Vec<String> {
+        let Some((file, program)) = &self.compose else { return Vec::new() };
+        let volumes = Vec::from_iter(self.mounts.new_volumes.iter().cloned()).join(", ");
+        let empty = format!("Named volumes start empty, without your data: {volumes}.");
+        let unread = file.override_file().map(|path| {
+            let (name, program) = (path.file_name().unwrap_or_default().display(), &program.name);
+            format!("{name} is not read. To include it, measure the output of '{program} config'.")
+        });
+        (!volumes.is_empty()).then_some(empty).into_iter().chain(unread).collect()
     }
 
     pub(super) fn image_variables(&self) -> impl Iterator<Item = (String, String)> {

@@ -44,8 +44,12 @@ impl ContainerDeployment {
         };
         self.add_limits(&mut services)?;
         // docker-compose 1 refuses an override that has no service.
-        let target = services.entry(self.target.clone()).or_default();
-        target.extend(self.image.as_deref().map(|image| ("image".to_owned(), image.into())));
+        services.entry(self.target.clone()).or_default();
+        if let Some((names, image)) = &self.image {
+            for name in names {
+                services.entry(name.clone()).or_default().insert("image".to_owned(), image.as_str().into());
+            }
+        }
         let command = format!("{command} --file {} up", quoted(&folder.join(file_name)));
         Ok(ExportedCompose { file_name, text: yaml::write(&json!({"services": services})), command })
     }

@@ -1,6 +1,6 @@
 //! What `inspect` says of containers and images. Docker and Podman agree on these fields.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::failure::ServerFailure;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::call::Call;
 use super::cleanup::{Cleanup, PROJECT_LABEL, SERVICE_LABEL};
+use super::target::tcp_port;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -96,6 +97,12 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D
 impl Inspected {
     pub fn service(&self) -> &str {
         self.config.labels.get(SERVICE_LABEL).map_or("", String::as_str)
+    }
+
+    /// The TCP ports that it exposes. Podman 4 lists those of a container only with its network.
+    pub fn ports(&self) -> BTreeSet<u16> {
+        let names = self.config.exposed_ports.keys().chain(self.network_settings.ports.keys());
+        names.filter_map(|name| tcp_port(name)).collect()
     }
 
     pub fn has_exited(&self) -> bool {

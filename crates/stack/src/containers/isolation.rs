@@ -31,7 +31,10 @@ pub fn check(project: &Project) -> Result<(), BadInput> {
 }
 
 /// No port stays published, and every network becomes a new bridge.
-pub fn isolate(project: &mut Project) {
+///
+/// Labels go too, since the user's own Traefik or Caddy would route real requests by them. They stay if a service
+/// `may_read_labels`.
+pub fn isolate(project: &mut Project, may_read_labels: bool) {
     project.rest.retain(|key, _| key != "name" && !key.starts_with("x-"));
     // A pod would not carry the project's label, by which everything is removed.
     project.rest.insert("x-podman".to_owned(), json!({"in_pod": false}));
@@ -45,6 +48,7 @@ pub fn isolate(project: &mut Project) {
             service.remove(key);
         }
         service.retain(|key, value| key != "pull_policy" || value == "never");
+        service.retain(|key, _| may_read_labels || (key != "labels" && key != "label_file"));
         for (key, inner) in [("deploy", "restart_policy"), ("build", "tags")] {
             service.get_mut(key).and_then(Value::as_object_mut).into_iter().for_each(|keys| _ = keys.remove(inner));
         }
@@ -76,10 +80,10 @@ mod tests {
     fn nothing_fixed_is_left() {
         let text = "name: shop\nnetworks:\n  edge: {external: true, name: live}\n  back: {internal: true, name: b}\n\
                     services:\n  a: {container_name: web, ports: [80], restart: always, networks: [edge]}\n  \
-                    b: {container_name: db, pull_policy: always}";
+                    b: {container_name: db, pull_policy: always, labels: [traefik.enable=true]}";
         let mut project = read(text, "/".as_ref()).unwrap();
         check(&project).unwrap();
-        isolate(&mut project);
+        isolate(&mut project, false);
         let [a, b] =
             [("edge", "web"), ("default", "db")].map(|(on, name)| json!({"networks": {on: {"aliases": [name]}}}));
         assert_eq!(json!(project.services), json!({"a": a, "b": b}));

@@ -6,13 +6,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use corewise_model::failure::ServerFailure;
-use corewise_model::settings::Settings;
 use serde_json::Value;
 
 use super::call::Call;
 use super::cleanup::{self, Cleanup, PROJECT_LABEL, SERVICE_LABEL};
-use super::compose_program::ComposeProgram;
+use super::deployment::ContainerDeployment;
 use super::engine::EngineKind;
+use super::images;
 use super::inspect::{self, Inspected};
 use super::limits::replicas;
 use super::mounts::MountPlan;
@@ -56,6 +56,29 @@ pub fn pull_if_missing(image: &str, cleanup: &Cleanup, readiness: &Readiness) ->
     inspect::one(cleanup, "image", image).ok_or(ServerFailure::new(message))
 }
 
+/// Builds and pulls the images that are missing, as a start would. One without a name is named after the project.
+pub fn fetch_images(
+    project: &mut Project,
+    deployment: &ContainerDeployment,
+    cleanup: &Cleanup,
+    readiness: &mut Readiness,
+) -> Result<(), ServerFailure> {
+    let mut unbuilt = Vec::new();
+    for (index, (name, service)) in project.services.iter_mut().enumerate() {
+        service.entry("image").or_insert_with(|| format!("{}-{index}", cleanup.project).into());
+        let image = images::name_of(service).unwrap_or_default();
+        if service.contains_key("build") && inspect::one(cleanup, "image", image).is_none() {
+            unbuilt.push(name.clone());
+        }
+    }
+    if !unbuilt.is_empty() {
+        let arguments = Vec::from_iter(["build"].into_iter().chain(unbuilt.iter().map(String::as_str)));
+        compose(&arguments, project, deployment, cleanup, readiness)?;
+    }
+    let mut names = project.services.values().filter_map(images::name_of);
+    names.try_for_each(|image| pull_if_missing(image, cleanup, readiness).map(drop))
+}
+
 /// Starts a service that was made from `--image`, and so has only the keys that are read here.
 pub fn run_image(name: &str, service: &Keys, cleanup: &Cleanup, readiness: &Readiness) -> Result<(), ServerFailure> {
     let (file, variables) =
@@ -75,18 +98,19 @@ pub fn run_image(name: &str, service: &Keys, cleanup: &Cleanup, readiness: &Read
     (0..replicas(service)).try_for_each(|_| run_long(&mut command, readiness))
 }
 
-/// `folder` is that of the user's file.
-pub fn compose_up(
+/// Runs the deployment's compose program, if it has one, on `project`.
+pub fn compose(
+    arguments: &[&str],
     project: &Project,
-    (program, folder): (&ComposeProgram, &Path),
-    variables: &Settings,
+    deployment: &ContainerDeployment,
     cleanup: &Cleanup,
     readiness: &mut Readiness,
 ) -> Result<(), ServerFailure> {
+    let Some((original, program)) = &deployment.compose else { return Ok(()) };
     let file = cleanup::resolved_file(&cleanup.scratch);
     write(&file, &project.to_yaml())?;
-    let mut command = cleanup.adopt(program.on(&file, folder));
-    command.envs(variables).args(["--project-name", &cleanup.project, "up", "--detach"]);
+    let mut command = cleanup.adopt(program.on(&file, original.folder()));
+    command.envs(&deployment.variables).args(["--project-name", &cleanup.project]).args(arguments);
     let needs_api = cleanup.engine == EngineKind::Podman && !program.is_podman_compose();
     let _api = needs_api.then(|| serve_podman_api(&mut command, cleanup)).transpose()?;
     let ended = Call::start(&mut command)?.finish(LONG_TIMEOUT, || readiness.poll());

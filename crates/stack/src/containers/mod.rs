@@ -2,6 +2,9 @@
 //!
 //! The user's compose program resolves the file into a [`Project`](project::Project). Each start edits a copy of that, so
 //! that it shares nothing with the user's own containers, and has the same program start it.
+//!
+//! An override file would not do. It can only add to lists such as `ports`, and docker-compose 1 has no `!reset` with
+//! which to remove them or a `container_name`.
 
 mod call;
 mod cleanup;
@@ -9,8 +12,10 @@ mod compose_file;
 mod compose_program;
 mod container;
 mod deployment;
+mod dot_env;
 mod engine;
 mod export;
+mod images;
 mod inspect;
 mod isolation;
 mod launch;

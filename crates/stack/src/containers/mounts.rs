@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use corewise_model::refuse;
@@ -20,6 +21,7 @@ const BLOCK_BYTES: u64 = 4096;
 /// One entry of a service's `volumes`, in either syntax.
 struct Mount {
     source: MountSource,
+    /// Also true if the engine changes the source's owner (`U`), or gives it a private SELinux label (`Z`).
     is_writable: bool,
 }
 
@@ -35,12 +37,12 @@ impl Mount {
         let (source, is_bind, is_writable) = match entry.as_str().map(|text| Vec::from_iter(text.split(':'))).as_deref()
         {
             Some([source, _, modes @ ..]) => {
-                let is_read_only = modes.iter().flat_map(|modes| modes.split(',')).any(|mode| mode == "ro");
-                (Some(*source), source.starts_with(['/', '.', '~']), !is_read_only)
+                let has = |mode| modes.iter().flat_map(|modes| modes.split(',')).any(|given| given == mode);
+                (Some(*source), source.starts_with(['/', '.', '~']), !has("ro") || has("U") || has("Z"))
             }
             _ => {
                 let source = entry["source"].as_str().filter(|_| entry["type"] != "image");
-                (source, entry["type"] == "bind", entry["read_only"] != true)
+                (source, entry["type"] == "bind", entry["read_only"] != true || entry["bind"]["selinux"] == "Z")
             }
         };
         let source = match source.filter(|source| !source.is_empty()) {
@@ -56,6 +58,12 @@ impl Mount {
     }
 }
 
+/// The sources of a project's bind mounts.
+pub fn bound_paths(project: &Project, folder: &Path) -> Vec<PathBuf> {
+    let path = |entry| if let MountSource::Bind(path) = Mount::of(entry, folder).source { Some(path) } else { None };
+    project.services.values().flat_map(|service| list(service, "volumes")).filter_map(path).collect()
+}
+
 /// What a start must do about a project's mounts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MountPlan {
@@ -63,6 +71,10 @@ pub struct MountPlan {
     pub copied: Vec<PathBuf>,
     /// The volumes that are used as they are.
     kept_volumes: BTreeSet<String>,
+    /// The named volumes that each start creates anew.
+    pub new_volumes: BTreeSet<String>,
+    /// Whether a service gets a socket of this host, such as the engine's.
+    pub shares_socket: bool,
 }
 
 impl MountPlan {
@@ -83,7 +95,10 @@ impl MountPlan {
             for Mount { source, is_writable } in list(service, "volumes").iter().map(|entry| Mount::of(entry, folder)) {
                 match source {
                     MountSource::Bind(path) => match obstacle(&path, is_writable) {
-                        Some(why) => share(format!("{}, which is not copied because {why}", path.display()))?,
+                        Some(why) => {
+                            share(format!("{}, which is not copied because {why}", path.display()))?;
+                            plan.shares_socket |= path.metadata().is_ok_and(|found| found.file_type().is_socket());
+                        }
                         // An engine would create a missing folder.
                         None => to_copy.extend((is_writable || !path.exists()).then_some(path)),
                     },
@@ -93,7 +108,8 @@ impl MountPlan {
                         }
                         plan.kept_volumes.insert(volume);
                     }
-                    MountSource::Volume(_) | MountSource::Private => {}
+                    MountSource::Volume(volume) => _ = plan.new_volumes.insert(volume),
+                    MountSource::Private => {}
                 }
             }
         }
@@ -183,6 +199,8 @@ fn check_size(path: &Path) -> Result<(), String> {
             return Err(format!("it holds over {} GiB", MAX_COPY_BYTES >> 30));
         } else if found.is_dir() {
             unread.extend(fs::read_dir(&path).map_err(unreadable)?.flatten().map(|entry| entry.path()));
+        } else if found.is_file() {
+            fs::File::open(&path).map_err(unreadable)?;
         }
     }
     Ok(())
@@ -210,6 +228,8 @@ mod tests {
         let mut project = read(&format!("services:\n  a: {{volumes: {mounts}}}\n{VOLUMES}"), &top).unwrap();
         let plan = MountPlan::of(&project, &top, false).unwrap();
         assert_eq!(plan.copied, [top.join("data"), top.join("new")]);
+        assert_eq!(plan.new_volumes, ["own".to_owned()].into());
+        assert!(["./conf:/b:ro,Z", "./conf:/b:U,ro"].into_iter().all(|it| Mount::of(&it.into(), &top).is_writable));
         plan.apply(&mut project, &top, Path::new("/copies"));
         let (conf, inner) = (format!("{}/conf:/b:ro", top.display()), "/copies/0/inner");
         let inner = json!({"type": "bind", "source": inner, "target": "/g", "read_only": true});
@@ -236,7 +256,8 @@ mod tests {
             let project = read(&format!("services:\n  a: {{{service}}}\n{VOLUMES}"), folder.path()).unwrap();
             let refusal = MountPlan::of(&project, folder.path(), false).unwrap_err().0;
             assert!(refusal.contains(cause) && refusal.contains(SHARE_FLAG), "{refusal}");
-            assert!(MountPlan::of(&project, folder.path(), true).unwrap().copied.is_empty());
+            let plan = MountPlan::of(&project, folder.path(), true).unwrap();
+            assert_eq!((plan.copied.len(), plan.shares_socket), (0, cause == "a socket"));
         }
     }
 }

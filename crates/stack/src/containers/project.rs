@@ -1,7 +1,7 @@
 //! A resolved compose file. Keys that corewise does not know pass through unchanged.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::compose_program::ComposeProgram;
 use super::variables::escaped;
-use super::yaml;
+use super::{dot_env, yaml};
 
 /// The keys of one service, network or volume.
 pub type Keys = Map<String, Value>;
@@ -37,7 +37,7 @@ impl Project {
         }
         let mut project: Self =
             serde_json::from_value(document).map_err(|error| unreadable(BadInput(error.to_string())))?;
-        let active = std::env::var("COMPOSE_PROFILES").unwrap_or_default();
+        let active = dot_env::value(folder, "COMPOSE_PROFILES").unwrap_or_default();
         let is_active = |profile: &Value| active.split(',').any(|name| profile == name);
         project.services.retain(|_, service| match service.remove("profiles") {
             Some(Value::Array(profiles)) => {
@@ -79,6 +79,43 @@ impl Project {
         }
         for kind in ["secrets", "configs"] {
             self.declared_mut(kind).for_each(|(_, entry)| join_within(entry, "file"));
+        }
+    }
+
+    /// The build contexts, with their Dockerfiles, and the files of variables.
+    pub fn source_paths(&self) -> Vec<PathBuf> {
+        let path = |value: &Value, key: &str| value.as_str().or(value[key].as_str()).map(PathBuf::from);
+        let mut paths = Vec::new();
+        for service in self.services.values() {
+            if let Some((build, context)) = service.get("build").and_then(|it| Some((it, path(it, "context")?))) {
+                paths.extend([context.join(build["dockerfile"].as_str().unwrap_or("Dockerfile")), context]);
+            }
+            let files = list(service, "env_file").iter().chain(service.get("env_file"));
+            paths.extend(files.filter_map(|file| path(file, "path")));
+        }
+        paths
+    }
+
+    /// The services that a service waits for.
+    pub fn dependencies(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        for service in self.services.values() {
+            let with_conditions = service.get("depends_on").and_then(Value::as_object).into_iter().flat_map(Keys::keys);
+            names.extend(with_conditions.map(String::as_str));
+            names.extend(list(service, "depends_on").iter().filter_map(Value::as_str));
+        }
+        names
+    }
+
+    /// Also removes the others' dependencies on it, which a compose program would refuse.
+    pub fn remove_service(&mut self, name: &str) {
+        self.services.remove(name);
+        for service in self.services.values_mut() {
+            match service.get_mut("depends_on") {
+                Some(Value::Object(names)) => names.retain(|other, _| other != name),
+                Some(Value::Array(names)) => names.retain(|other| other != name),
+                _ => {}
+            }
         }
     }
 
@@ -155,5 +192,16 @@ pub mod tests {
         for text in ["", "7", "[1]", "services: {}", "services: {a: 1}", "services: {a: {extends: b}}"] {
             assert!(read(text, Path::new("/")).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_profile_of_the_env_file_is_active_and_a_removed_service_is_no_dependency() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join(".env"), "\u{feff}COMPOSE_PROFILES=\"mail,jobs\"\r\n").unwrap();
+        let text = "services:\n  a: {depends_on: [b, c]}\n  b: {profiles: [jobs]}\n  c: {depends_on: {b: {}}}";
+        let mut project = read(text, folder.path()).unwrap();
+        assert_eq!((project.services.len(), project.dependencies()), (3, ["b", "c"].into()));
+        project.remove_service("b");
+        assert_eq!((project.services.len(), project.dependencies()), (2, ["c"].into()));
     }
 }

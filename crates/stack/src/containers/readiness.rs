@@ -5,12 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use corewise_model::failure::ServerFailure;
+use serde_json::Value;
 
 use super::call::Call;
 use super::cleanup::Cleanup;
 use super::container::{Container, ContainerEnd};
 use super::engine::EngineKind;
 use super::inspect::{self, Inspected};
+use super::project::{Keys, Project};
+use super::target::DATA_STORE_PORTS;
 
 /// How long a container may take to become healthy, beyond its check's start period and first interval.
 pub const READY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -25,6 +28,8 @@ pub struct Readiness<'a> {
     target: &'a str,
     /// The services that have a restart policy.
     restarting: BTreeSet<&'a str>,
+    /// The services that another depends on.
+    dependencies: BTreeSet<&'a str>,
     /// What is known of each container, by its id.
     seen: BTreeMap<String, Progress>,
     last_look: Instant,
@@ -36,13 +41,9 @@ struct Progress {
 }
 
 impl<'a> Readiness<'a> {
-    pub fn new(
-        cleanup: &'a Cleanup,
-        target: &'a str,
-        restarting: BTreeSet<&'a str>,
-        cancelled: &'a AtomicBool,
-    ) -> Self {
-        Self { cleanup, cancelled, target, restarting, seen: BTreeMap::new(), last_look: Instant::now() }
+    pub fn new(cleanup: &'a Cleanup, project: &'a Project, target: &'a str, cancelled: &'a AtomicBool) -> Self {
+        let (restarting, dependencies) = (restarting(project), project.dependencies());
+        Self { cleanup, cancelled, target, restarting, dependencies, seen: BTreeMap::new(), last_look: Instant::now() }
     }
 
     pub fn check_cancelled(&self) -> Result<(), ServerFailure> {
@@ -103,9 +104,20 @@ impl<'a> Readiness<'a> {
             None => {}
         }
         let check = &inspected.config.healthcheck;
-        let Some(test) = health_command(&check.test).filter(|_| inspected.state.health.status != "healthy") else {
-            return Ok(true);
+        let Some(test) = health_command(&check.test) else {
+            // A database sets up its new volume before it listens, and the target may respond in the meantime.
+            let is_store = inspected.ports().iter().any(|port| DATA_STORE_PORTS.contains(port));
+            let is_ready =
+                !is_store || !self.dependencies.contains(inspected.service()) || container.listens() != Some(false);
+            if !is_ready && progress.since.elapsed() > READY_TIMEOUT {
+                let what = format!("listened on no port after {} s; give it a healthcheck", READY_TIMEOUT.as_secs());
+                return Err(container.failure(&what, cleanup));
+            }
+            return Ok(is_ready);
         };
+        if inspected.state.health.status == "healthy" {
+            return Ok(true);
+        }
         let limit = READY_TIMEOUT + Duration::from_nanos(check.start_period_nanos.saturating_add(check.interval_nanos));
         if progress.since.elapsed() > limit {
             return Err(container.failure(&format!("was not healthy after {} s", limit.as_secs()), cleanup));
@@ -119,6 +131,15 @@ impl<'a> Readiness<'a> {
         }
         Ok(false)
     }
+}
+
+/// The services that have a restart policy.
+fn restarting(project: &Project) -> BTreeSet<&str> {
+    let restarts = |service: &Keys| {
+        service.get("restart").and_then(Value::as_str).is_some_and(|policy| policy != "no")
+            || service.get("deploy").and_then(|it| it.get("restart_policy")).is_some_and(|it| it["condition"] != "none")
+    };
+    project.services.iter().filter(|(_, service)| restarts(service)).map(|(name, _)| name.as_str()).collect()
 }
 
 /// None if the container has no health check.

@@ -19,6 +19,8 @@ use crate::statements::{ClientCommand, Database, TierClient};
 
 pub struct ContainerRuntime {
     containers: Vec<Container>,
+    /// The services whose containers have run to completion since the stack was ready.
+    completed: Vec<String>,
     project: Project,
     target: String,
     cpus: CpuList,
@@ -43,7 +45,7 @@ impl ContainerRuntime {
             |it: &Container| it.pid().is_some() && it.pids().into_iter().filter_map(Pid::from_raw).all(is_allowed);
         let pausing =
             if containers.iter().all(may_signal) { Pausing::BySignals } else { Pausing::ByEngine { is_paused: false } };
-        Self { containers, project, target, cpus, pausing, cleanup }
+        Self { containers, completed: Vec::new(), project, target, cpus, pausing, cleanup }
     }
 
     fn by_service(&self) -> BTreeMap<&str, Vec<&Container>> {
@@ -99,7 +101,8 @@ impl TierRuntime for ContainerRuntime {
 
     fn read_back(&self) -> Vec<Doubt> {
         let doubts = |it: &Container| Some(it.read_back(self.project.services.get(&it.service)?, &self.cpus));
-        self.containers.iter().filter_map(doubts).flatten().collect()
+        let completed = self.completed.iter().map(|service| Doubt::container_completed(service));
+        self.containers.iter().filter_map(doubts).flatten().chain(completed).collect()
     }
 
     fn record_statements(&self) -> StatementRecorder {
@@ -117,7 +120,10 @@ impl TierRuntime for ContainerRuntime {
         let mut crash = None;
         self.containers.retain_mut(|container| match crash.is_none().then(|| container.end(&self.cleanup)).flatten() {
             None => true,
-            Some(ContainerEnd::Completed) if container.service != self.target => false,
+            Some(ContainerEnd::Completed) if container.service != self.target => {
+                self.completed.push(container.service.clone());
+                false
+            }
             Some(end) => {
                 crash = Some(match end {
                     ContainerEnd::Completed => container.failure("exited", &self.cleanup),

@@ -16,7 +16,7 @@ use super::engine::{Engine, EngineKind};
 use super::limits::{Limit, replicas};
 use super::mounts::MountPlan;
 use super::project::{Keys, Project};
-use super::{isolation, target};
+use super::{images, isolation, target};
 
 /// The name of an image's only tier.
 const IMAGE_SERVICE: &str = "server";
@@ -25,7 +25,7 @@ const IMAGE_SERVICE: &str = "server";
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ContainerOptions {
     pub compose_file: Option<String>,
-    /// With a compose file, it replaces the image of the service that gets the load.
+    /// With a compose file, it replaces the other versions of that image, or else the target's image.
     pub image: Option<String>,
     pub service: Option<String>,
     pub port: Option<u16>,
@@ -111,15 +111,16 @@ impl ContainerStack {
             ),
         };
         limits.iter().try_for_each(|(key, value)| set_limit(&mut project, key, value))?;
-        project.services.retain(|_, service| replicas(service) > 0);
-        let Some(service) = project.services.get_mut(&target) else {
+        let unused = project.services.iter().filter(|(_, service)| replicas(service) == 0);
+        Vec::from_iter(unused.map(|(name, _)| name.clone())).iter().for_each(|name| project.remove_service(name));
+        if !project.services.contains_key(&target) {
             return refuse!("{target} gets the load, so it needs a replica");
-        };
-        if let Some(image) = &options.image {
-            service.remove("build");
-            service.insert("image".to_owned(), image.as_str().into());
         }
-        let (image, ready_path) = (options.image.clone(), options.ready.clone());
+        let image = options.image.clone().map(|image| (images::replace(&mut project, &image, &target), image));
+        if let Some(file) = self.file.as_ref().filter(|_| !variables.is_empty()) {
+            images::rebuild_with(&mut project, file.written_services(), &variables);
+        }
+        let ready_path = options.ready.clone();
         Ok(ContainerDeployment { engine, compose, project, mounts, variables, limits, target, image, port, ready_path })
     }
 
@@ -170,4 +171,19 @@ fn set_limit(project: &mut Project, key: &str, value: &str) -> Result<(), BadInp
     }
     let keys: Vec<_> = project.services.keys().flat_map(|name| Limit::ALL.map(|limit| limit.key(name))).collect();
     Err(unknown("setting", key, keys.iter().map(String::as_str)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::project::tests::read;
+    use super::*;
+
+    #[test]
+    fn a_misspelt_limit_and_a_variable_that_an_image_lacks_are_refused() {
+        let mut project = read("services: {web: {}}", "/".as_ref()).unwrap();
+        assert!(set_limit(&mut project, "web.cpu", "2").unwrap_err().0.contains("did you mean 'web.cpus'"));
+        let image = ContainerStack::new(ContainerOptions { image: Some("web".into()), ..Default::default() }).unwrap();
+        let refusal = image.project_of_image(&[("WORKERS".into(), "2".into())].into()).unwrap_err().0;
+        assert!(refusal.contains("--env WORKERS=VALUE"), "{refusal}");
+    }
 }

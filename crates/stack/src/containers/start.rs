@@ -1,6 +1,6 @@
 //! Starts a deployment's containers as a project of their own, and waits until they serve.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -9,17 +9,17 @@ use std::time::Instant;
 use corewise_model::cpus::CpuList;
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::cleanup::{self, Cleanup};
 use super::container::Container;
 use super::deployment::ContainerDeployment;
 use super::inspect::{self, Inspected};
 use super::limits::{replicas, spell_out_mode};
-use super::project::{Keys, Project, list, mapping, scalar};
+use super::project::{Keys, Project, list, mapping};
 use super::readiness::{READY_TIMEOUT, Readiness};
 use super::runtime::ContainerRuntime;
-use super::{isolation, launch, route, target};
+use super::{images, isolation, launch, route, target};
 use crate::profiling_options;
 use crate::program::POLL_INTERVAL;
 use crate::ready::{Endpoint, ReadinessCheck, ReadyStatus};
@@ -37,8 +37,10 @@ pub struct StartedContainers {
     pub addresses: Vec<SocketAddr>,
     /// The Host header. Applications often refuse a container's address there.
     pub authority: String,
-    /// The versions of the engine and the compose program, and the id of each service's image.
+    /// The versions of the engine and the compose program.
     pub programs: BTreeMap<String, String>,
+    /// The id of each image that the deployment names.
+    pub images: BTreeMap<String, String>,
     pub doubts: Vec<Doubt>,
 }
 
@@ -51,14 +53,17 @@ pub fn start(
     let ContainerDeployment { engine, compose, mounts, target, .. } = deployment;
     let mut cleanup = Cleanup::of_new_project(engine.kind, scratch)
         .map_err(|error| ServerFailure::new(format!("cannot prepare the containers' removal: {error}")))?;
-    let mut readiness = Readiness::new(&cleanup, target, restarting(&deployment.project), cancelled);
+    let mut readiness = Readiness::new(&cleanup, &deployment.project, target, cancelled);
     let port = target_port(deployment, &cleanup, &readiness)?;
-    let project = project_to_start(deployment, place, port, &cleanup)?;
+    let mut project = project_to_start(deployment, place, port, &cleanup);
+    if place.has_profiling_options {
+        launch::fetch_images(&mut project, deployment, &cleanup, &mut readiness)?;
+        let mut services = project.services.values_mut();
+        services.try_for_each(|service| add_profiling_options(service, &cleanup)).map_err(ServerFailure::new)?;
+    }
     launch::copy_mounts(mounts, &cleanup, &readiness)?;
     match compose {
-        Some((file, program)) => {
-            launch::compose_up(&project, (program, file.folder()), &deployment.variables, &cleanup, &mut readiness)?;
-        }
+        Some(_) => launch::compose(&["up", "--detach"], &project, deployment, &cleanup, &mut readiness)?,
         None => project.services.iter().try_for_each(|(name, it)| launch::run_image(name, it, &cleanup, &readiness))?,
     }
     check_counts(&project, &inspect::project(&cleanup)?)?;
@@ -79,21 +84,15 @@ pub fn start(
     let addresses = direct.filter(|_| place.ip.is_loopback()).unwrap_or(published);
     let mut programs = BTreeMap::from([(engine.kind.to_string(), engine.version.clone())]);
     programs.extend(compose.iter().map(|(_, program)| (program.name.clone(), program.version.clone())));
-    let image = |it: &Inspected| it.image.trim_start_matches("sha256:").chars().take(12).collect();
-    programs.extend(containers.iter().map(|it| (format!("image of {}", it.service()), image(it))));
+    let image = |it: &Inspected| {
+        let name = images::name_of(deployment.project.services.get(it.service())?)?;
+        Some((name.to_owned(), String::from_iter(it.image.trim_start_matches("sha256:").chars().take(12))))
+    };
+    let images = containers.iter().filter_map(image).collect();
     cleanup.has_started = true;
     let running = containers.iter().filter(|container| container.state.running).map(Container::of).collect();
     let runtime = ContainerRuntime::new(running, project, target.clone(), place.cpus.clone(), cleanup);
-    Ok(StartedContainers { runtime, addresses, authority, programs, doubts })
-}
-
-/// The services that have a restart policy.
-fn restarting(project: &Project) -> BTreeSet<&str> {
-    let restarts = |service: &Keys| {
-        service.get("restart").and_then(Value::as_str).is_some_and(|policy| policy != "no")
-            || service.get("deploy").and_then(|it| it.get("restart_policy")).is_some_and(|it| it["condition"] != "none")
-    };
-    project.services.iter().filter(|(_, service)| restarts(service)).map(|(name, _)| name.as_str()).collect()
+    Ok(StartedContainers { runtime, addresses, authority, programs, images, doubts })
 }
 
 /// The port that the user or the compose file gave, or else the one that the image exposes.
@@ -105,20 +104,14 @@ fn target_port(
     if let Some(port) = deployment.port {
         return Ok(port);
     }
-    let image = deployment.target_keys().and_then(|service| scalar(service.get("image")?)).unwrap_or_default();
-    let exposed = launch::pull_if_missing(&image, cleanup, readiness)?.config.exposed_ports;
-    let ports: Vec<_> = exposed.keys().filter_map(|port| target::tcp_port(port)).collect();
-    target::http_port(&image, &ports).map_err(ServerFailure::new)
+    let image = deployment.target_keys().and_then(images::name_of).unwrap_or_default();
+    let ports = Vec::from_iter(launch::pull_if_missing(image, cleanup, readiness)?.ports());
+    target::http_port(image, &ports).map_err(ServerFailure::new)
 }
 
-fn project_to_start(
-    deployment: &ContainerDeployment,
-    place: &Placement,
-    port: u16,
-    cleanup: &Cleanup,
-) -> Result<Project, ServerFailure> {
+fn project_to_start(deployment: &ContainerDeployment, place: &Placement, port: u16, cleanup: &Cleanup) -> Project {
     let mut project = deployment.project.clone();
-    isolation::isolate(&mut project);
+    isolation::isolate(&mut project, deployment.mounts.shares_socket);
     if let Some((file, _)) = &deployment.compose {
         deployment.mounts.apply(&mut project, file.folder(), &cleanup::copies(&cleanup.scratch));
     }
@@ -133,18 +126,16 @@ fn project_to_start(
             let ip = if place.ip.is_ipv6() { format!("[{}]", place.ip) } else { place.ip.to_string() };
             service.insert("ports".to_owned(), json!([format!("{ip}::{port}")]));
         }
-        if place.has_profiling_options {
-            add_profiling_options(service, cleanup).map_err(ServerFailure::new)?;
-        }
     }
-    Ok(project)
+    project
 }
 
+/// The options follow those that the service or its image has, so the image must be there.
 fn add_profiling_options(service: &mut Keys, cleanup: &Cleanup) -> std::io::Result<()> {
     let (outside, inside) = (profiling_options::write_preload(&cleanup.scratch)?, Path::new("/corewise-profiling.cjs"));
     let mount = format!("{}:{}:ro", outside.display(), inside.display()).into();
     service.insert("volumes".to_owned(), list(service, "volumes").iter().cloned().chain([mount]).collect());
-    let image = service.get("image").and_then(scalar).and_then(|image| inspect::one(cleanup, "image", &image));
+    let image = images::name_of(service).and_then(|image| inspect::one(cleanup, "image", image));
     let (of_image, environment) = (image.unwrap_or_default().config.env, mapping(service, "environment"));
     for (name, options) in profiling_options::variables(inside) {
         let inherited = of_image.iter().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));

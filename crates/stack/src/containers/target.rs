@@ -8,11 +8,14 @@ use serde_json::Value;
 
 use super::project::{Keys, Project, list, scalar};
 
-/// The usual ports of TLS, SSH, mail, databases, caches, queues and debuggers.
-const NOT_PLAIN_HTTP: [u16; 21] = [
-    22, 25, 443, 587, 1025, 1433, 1521, 1883, 2181, 3306, 4222, 5005, 5432, 5672, 5678, 6379, 8443, 9092, 9229, 11211,
-    27017,
-];
+/// The usual ports of databases, caches and queues.
+pub const DATA_STORE_PORTS: [u16; 12] = [1433, 1521, 1883, 2181, 3306, 4222, 5432, 5672, 6379, 9092, 11211, 27017];
+/// The usual ports of TLS, SSH, mail and debuggers.
+const OTHER_PORTS: [u16; 9] = [22, 25, 443, 587, 1025, 5005, 5678, 8443, 9229];
+
+fn may_be_http(port: &u16) -> bool {
+    !DATA_STORE_PORTS.contains(port) && !OTHER_PORTS.contains(port)
+}
 
 /// The service, and its port within the container. Either may be `chosen` by the user.
 pub fn choose(project: &Project, service: Option<&str>, port: Option<u16>) -> Result<(String, u16), BadInput> {
@@ -24,7 +27,7 @@ pub fn choose(project: &Project, service: Option<&str>, port: Option<u16>) -> Re
     let services = project.services.iter().filter(|(name, _)| service.is_none_or(|chosen| chosen == *name));
     let mut ports: BTreeMap<_, _> = services.map(|(name, keys)| (name.as_str(), ports_under(keys, "ports"))).collect();
     if service.is_none() {
-        let may_serve = |own: &u16| port.map_or(!NOT_PLAIN_HTTP.contains(own), |port| port == *own);
+        let may_serve = |own: &u16| port.map_or(may_be_http(own), |port| port == *own);
         ports.retain(|_, ports| ports.iter().any(may_serve));
     }
     match Vec::from_iter(ports.clone()).as_slice() {
@@ -43,7 +46,7 @@ pub fn choose(project: &Project, service: Option<&str>, port: Option<u16>) -> Re
 
 /// The only one of `ports`, or else the only one that may speak HTTP.
 pub fn http_port(owner: &str, ports: &[u16]) -> Result<u16, BadInput> {
-    let likely: Vec<_> = ports.iter().filter(|port| ports.len() == 1 || !NOT_PLAIN_HTTP.contains(port)).collect();
+    let likely: Vec<_> = ports.iter().filter(|port| ports.len() == 1 || may_be_http(port)).collect();
     match likely[..] {
         [&port] => Ok(port),
         _ if ports.is_empty() => refuse!("{owner} declares no port; give the one it listens on with --container-port"),

@@ -23,6 +23,8 @@ const END_MARK: &str = "end of result";
 #[derive(Clone)]
 pub struct ClientCommand {
     pub database: &'static Database,
+    /// What to do if it cannot read the statistics.
+    pub requirements: &'static str,
     program: String,
     arguments: Vec<String>,
     env: BTreeMap<String, String>,
@@ -35,6 +37,7 @@ impl ClientCommand {
         let (database, (program, arguments)) = (Database::by_client(words)?, words.split_first()?);
         Some(Self {
             database,
+            requirements: database.requirements,
             program: program.clone(),
             arguments: arguments.to_vec(),
             env: env.clone(),
@@ -46,7 +49,8 @@ impl ClientCommand {
     pub fn in_container(database: &'static Database, engine: String, container: &str, cpus: &CpuList) -> Self {
         let arguments = ["exec", "--interactive", container, "sh", "-c", database.container_client, "sh"];
         let arguments = arguments.map(str::to_owned).into();
-        Self { database, program: engine, arguments, env: BTreeMap::new(), cpus: cpus.clone() }
+        let requirements = database.container_requirements;
+        Self { database, requirements, program: engine, arguments, env: BTreeMap::new(), cpus: cpus.clone() }
     }
 
     pub fn connect(&self) -> Result<Session, String> {

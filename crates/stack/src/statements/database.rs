@@ -14,8 +14,9 @@ pub struct Database {
     pub example: &'static str,
     /// A shell line that runs the client in the server's container, with the variables of the official images.
     pub container_client: &'static str,
-    /// What the server and the client need, as sentences.
+    /// What the server and the client need, as sentences: in a stack of processes, and in a container.
     pub requirements: &'static str,
+    pub container_requirements: &'static str,
     /// It returns the reason why the server cannot collect statistics, or no row.
     pub unmet_requirement: &'static str,
     /// It returns a row for each setting that is off: the SQL that switches it on, and the SQL that restores it.
@@ -44,6 +45,8 @@ const POSTGRESQL: Database = Database {
     container_client: r#"exec psql --username="${POSTGRES_USER:-${PGUSER:-postgres}}" --dbname=postgres "$@""#,
     requirements: "PostgreSQL 13 or later needs shared_preload_libraries = 'pg_stat_statements' in postgresql.conf, and \
                    sql_client must log in as a superuser without a prompt.",
+    container_requirements: "Give its service the command 'postgres -c shared_preload_libraries=pg_stat_statements'. \
+                             Its psql must log in as the superuser POSTGRES_USER without a password.",
     unmet_requirement: "
         SET client_min_messages = error;
         SELECT 'its user is not a superuser' WHERE current_setting('is_superuser') = 'off'
@@ -83,6 +86,8 @@ const MARIADB: Database = Database {
         exec "$(command -v mariadb || command -v mysql)" --user=root "$@""#,
     requirements: "The server must start with --performance-schema=ON, and sql_client must log in without a prompt as \
                    a user who may read and update performance_schema.",
+    container_requirements: "Add --performance-schema=ON to its service's command. Its client must log in as root \
+                             with MARIADB_ROOT_PASSWORD or MYSQL_ROOT_PASSWORD.",
     unmet_requirement: "SELECT 'performance_schema is off' FROM DUAL WHERE NOT @@performance_schema;",
     switches: "
         SELECT CONCAT('UPDATE performance_schema.setup_consumers SET ENABLED = ''YES'' WHERE NAME = ''', NAME, ''';'),

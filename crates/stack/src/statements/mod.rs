@@ -37,7 +37,7 @@ impl StatementRecorder {
             if let Some(client) = client {
                 match StatisticsReader::attach(tier, client.clone()) {
                     Ok(reader) => recorder.readers.push(reader),
-                    Err(reason) => recorder.doubts.push(unavailable(tier, client.database, &reason)),
+                    Err(reason) => recorder.doubts.push(Doubt::queries_unavailable(tier, &reason, client.requirements)),
                 }
             } else if let Some(database) = Database::running_in(&pids) {
                 let Database { name, example, requirements, .. } = database;
@@ -59,15 +59,13 @@ impl StatementRecorder {
         for mut reader in self.readers {
             match reader.difference() {
                 Ok(found) => statements.extend(found),
-                Err(reason) => self.doubts.push(unavailable(&reader.tier, reader.client.database, &reason)),
+                Err(reason) => {
+                    self.doubts.push(Doubt::queries_unavailable(&reader.tier, &reason, reader.client.requirements))
+                }
             }
         }
         self.doubts
     }
-}
-
-fn unavailable(tier: &str, database: &Database, reason: &str) -> Doubt {
-    Doubt::queries_unavailable(tier, reason, database.requirements)
 }
 
 /// One database server that is collecting statistics.

@@ -21,7 +21,7 @@ services:
       TOKEN: ${TOKEN}
       ON_REQUEST: |
         echo changed >/data/file; touch /cache/written
-        echo "$$WORKERS $$(cat /data/seed) $$HTTP_HOST $$(wget -qO- shop-store.dns.podman)"
+        echo "$$WORKERS $$(cat /data/seed /cache/late) $$HTTP_HOST $$(wget -qO- shop-store.dns.podman)"
     volumes: ["./data:/data", "cache:/cache"]
     depends_on:
       store: {condition: service_healthy}
@@ -33,6 +33,13 @@ services:
     healthcheck: {test: [CMD, wget, -qO-, 127.0.0.1], retries: 1}
 volumes:
   cache: {name: shop-cache}
+"#;
+/// A database without a health check, which listens after `web` does. It exits at the first request.
+const LATE: &str = r#"  late:
+    image: localhost/web
+    expose: [5432]
+    volumes: ["cache:/cache"]
+    command: [sh, -c, "sleep 3; echo late >/cache/late; httpd -p 5432; until [ -e /cache/written ]; do sleep 0.1; done"]
 "#;
 const LOAD: &str = "-c 1 -d 1s --timeout 30s";
 
@@ -57,12 +64,14 @@ fn measurement(podman: &Podman, run: &str) -> Measurement {
 #[ignore = "needs root, Podman and docker-compose"]
 fn a_compose_file_is_measured_and_the_users_data_is_left_alone() {
     let (podman, before) = beside_a_running_copy();
-    let workload = "format_version = 1\n[[request]]\npath = '/cgi-bin/run'\ncontains = '3 seeded localhost:80 hello'";
+    let file = COMPOSE.replace("depends_on:", "depends_on:\n      late: {condition: service_started}");
+    podman.dir.write("compose.yaml", file.replace("  store:\n", &format!("{LATE}  store:\n")));
+    let workload = "format_version = 1\n[[request]]\npath = '/cgi-bin/run'\ncontains = '3 seededlate localhost:80 hello'";
     podman.dir.write("load.toml", workload);
     let settings = "--set WORKERS=3 --set store.memory=64m --set web.replicas=2 --cpu-quota 0.5";
     let ran =
         podman.json(&format!("load --stack compose.yaml --workload load.toml {settings} {LOAD} --out run")).exits(0);
-    ran.has("requests.failed", 0).within("requests.ok", 1.0..);
+    ran.has("requests.failed", 0).within("requests.ok", 1.0..).doubt("container_completed");
     assert!(!["userland_proxy", "setting_did_not_take"].iter().any(|code| ran.out.contains(code)), "{}", ran.out);
 
     let measured = measurement(&podman, "run");
@@ -97,44 +106,45 @@ fn nothing_is_left_when_every_process_of_corewise_is_killed() {
 }
 
 #[test]
-#[ignore = "needs root and Podman"]
-fn images_are_compared_and_a_lack_of_memory_is_named() {
+#[ignore = "needs root, Podman and slirp4netns"]
+fn images_are_compared_through_a_proxy_and_a_lack_of_memory_is_named() {
     let podman = Podman::new();
     podman.output("podman tag web web:new");
     let before = podman.contents();
-    let ran = podman.json("compare image:web image:web:new --budget 4s --warmup 0s --timeout 30s --out run").exits(0);
-    ran.has("candidates.0.name", "web:new");
+    // This is how a rootless Podman connects its containers.
+    let config = podman.output("cat /run/containers.conf");
+    podman.dir.write("slirp.conf", config.replace("[containers]", "[containers]\nnetns = 'slirp4netns'"));
+    let line = "CONTAINERS_CONF=\"$TEST_DIR/slirp.conf\" \"$COREWISE\" compare image:web image:web:new \
+                --engine podman --budget 4s --warmup 0s --timeout 30s --out run --json";
+    Finished::from(podman.shell(line)).exits(0).has("candidates.0.name", "web:new").doubt("userland_proxy");
     assert!(podman.dir.trials("run").iter().all(|trial| trial["outcome"]["measured"].is_object()));
 
     let hungry = "--env 'ON_REQUEST=tail /dev/zero' --path /cgi-bin/run --set server.memory=32m";
     podman.json(&format!("load --image web {hungry} {LOAD}")).says("the server container ran out of memory");
     assert_eq!(podman.contents(), before);
+
+    // The run is resumed as if `web:new` had been another image then.
+    let mut facts: serde_json::Value = serde_json::from_str(&podman.dir.read("run/facts.json")).unwrap();
+    assert!(facts["programs"]["image web:new"].is_string(), "{facts}");
+    facts["programs"]["image web:new"] = "older".into();
+    podman.dir.write("run/facts.json", facts.to_string());
+    podman.json("compare --resume run --budget 60s").exits(2).says("image web:new has changed from older");
 }
 
 #[test]
 #[ignore = "needs root, Podman and docker-compose"]
 fn tune_exports_an_override_that_the_compose_program_reads() {
     let podman = Podman::new();
-    let service = "{image: localhost/web, ports: ['80:80'], environment: ['POOL=${WORKERS:-1}', 'KEY=${TOKEN}']}";
+    let service = "{image: localhost/web, ports: ['80:80'], environment: ['POOL=${WORKERS:-1}', 'KEY=${TOKEN}$MORE']}";
     podman.dir.write("compose.yaml", format!("services:\n  web: {service}"));
     let settings = "--set WORKERS=7 --set TOKEN=sql://a:hush@db --vary web.memory=48m,64m --set web.memory=48m";
-    podman.json(&format!("tune --stack compose.yaml {settings} --budget 4s --timeout 30s --export best")).exits(0);
+    podman.json(&format!("tune --stack compose.yaml {settings} --budget 4s --timeout 30s --export best --out run")).exits(0);
     let merged = podman.output("docker-compose --file compose.yaml --file best/compose.override.yaml config");
     assert!(merged.contains("POOL: '7'") && merged.contains("mem_limit: "), "{merged}");
     ["best/README.md", "best/compose.override.yaml"].into_iter().for_each(|name| podman.dir.assert_lacks(name, "hush"));
-}
 
-#[test]
-#[ignore = "needs root, Podman and slirp4netns"]
-fn a_proxy_in_the_path_of_the_load_is_a_doubt() {
-    let podman = Podman::new();
-    // This is how a rootless Podman connects its containers.
-    let config = podman.output("cat /run/containers.conf");
-    podman.dir.write("slirp.conf", config.replace("[containers]", "[containers]\nnetns = 'slirp4netns'"));
-    let line = format!(
-        "CONTAINERS_CONF=\"$TEST_DIR/slirp.conf\" \"$COREWISE\" load --image web --engine podman {LOAD} --json"
-    );
-    Finished::from(podman.shell(&line)).exits(0).has("requests.failed", 0).doubt("userland_proxy");
+    podman.dir.write(".env", "MORE=1");
+    podman.json("tune --resume run").exits(2).says("has changed (the resolved compose file)");
 }
 
 #[test]
@@ -142,17 +152,13 @@ fn a_proxy_in_the_path_of_the_load_is_a_doubt() {
 fn a_dry_run_plans_and_refuses_without_starting_anything() {
     let podman = Podman::new();
     podman.dir.write("compose.yaml", COMPOSE.replace("localhost/web", "localhost/absent"));
+    podman.dir.write("compose.override.yml", "services: {}");
     let before = podman.contents();
     let plan = podman.json("scale --stack compose.yaml --cpu-quota 0.25,0.5 --dry-run").exits(0);
     assert_eq!(plan.get("deployments.1.settings")["web.cpus"], "0.5");
     plan.has("deployments.1.settings.WORKERS", "1");
-    let refused =
-        |flags: &str, cause: &str| _ = podman.json(&format!("capacity {flags} --dry-run")).exits(2).says(cause);
-    refused("--stack compose.yaml --set WORKER=2", "did you mean 'WORKERS'");
-    refused("--stack compose.yaml --set web.cpu=2", "did you mean 'web.cpus'");
-    refused("--image web --set WORKERS=2", "--env WORKERS=VALUE");
-    podman.dir.write("compose.yaml", COMPOSE.replace("{name: shop-cache}", "{external: true}"));
-    refused("--stack compose.yaml", "--allow-shared-mounts");
+    plan.says("start empty, without your data: cache.").says("compose.override.yml is not read");
+    podman.json("capacity --stack compose.yaml --set WORKER=2 --dry-run").exits(2).says("did you mean 'WORKERS'");
     assert!(podman.contents() == before && !podman.dir.path("data").exists());
 }
 

@@ -8,7 +8,7 @@ use crate::support::{Finished, TestDir, wait_until};
 /// `/cgi-bin/run` runs the shell line in `$ON_REQUEST`.
 const IMAGE: &str = r#"
 mkdir -p "$1/image" && cd "$1/image" && mkdir -p bin www/cgi-bin
-cp /bin/busybox bin && for name in $(bin/busybox --list); do [ -e "bin/$name" ] || ln -s busybox "bin/$name"; done
+cp /bin/busybox bin && bin/busybox --install bin
 echo hello >www/index.html
 printf '#!/bin/sh\necho\neval "$ON_REQUEST"\n' >www/cgi-bin/run && chmod +x www/cgi-bin/run
 tar --create . | podman import --quiet --change 'CMD ["httpd", "-f", "-h", "/www"]' --change 'EXPOSE 80' - web >/dev/null
