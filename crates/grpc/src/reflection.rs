@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use corewise_model::failure::grpc_status_name;
-use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use prost_reflect::DescriptorPool;
 use prost_reflect::prost::{self, Message};
@@ -122,8 +121,8 @@ fn schema_of(files: BTreeMap<String, FileDescriptorProto>) -> Result<Schema, Bad
     });
     let mut pool = DescriptorPool::new();
     let added = pool.add_file_descriptor_protos(readable).map_err(|error| BadInput(error.to_string()));
-    added.and_then(|()| Schema::new(pool)).or_else(|BadInput(error)| {
-        refuse!("the server's reflection gives a schema that is not valid ({error}); give --proto FILE")
+    added.and_then(|()| Schema::new(pool)).map_err(|BadInput(error)| {
+        BadInput(format!("the server's reflection gives a schema that is not valid ({error}); give --proto FILE"))
     })
 }
 

@@ -66,7 +66,8 @@ fn a_compose_file_is_measured_and_the_users_data_is_left_alone() {
     let (podman, before) = beside_a_running_copy();
     let file = COMPOSE.replace("depends_on:", "depends_on:\n      late: {condition: service_started}");
     podman.dir.write("compose.yaml", file.replace("  store:\n", &format!("{LATE}  store:\n")));
-    let workload = "format_version = 1\n[[request]]\npath = '/cgi-bin/run'\ncontains = '3 seededlate localhost:80 hello'";
+    let workload =
+        "format_version = 1\n[[request]]\npath = '/cgi-bin/run'\ncontains = '3 seededlate localhost:80 hello'";
     podman.dir.write("load.toml", workload);
     let settings = "--set WORKERS=3 --set store.memory=64m --set web.replicas=2 --cpu-quota 0.5";
     let ran =
@@ -138,7 +139,9 @@ fn tune_exports_an_override_that_the_compose_program_reads() {
     let service = "{image: localhost/web, ports: ['80:80'], environment: ['POOL=${WORKERS:-1}', 'KEY=${TOKEN}$MORE']}";
     podman.dir.write("compose.yaml", format!("services:\n  web: {service}"));
     let settings = "--set WORKERS=7 --set TOKEN=sql://a:hush@db --vary web.memory=48m,64m --set web.memory=48m";
-    podman.json(&format!("tune --stack compose.yaml {settings} --budget 4s --timeout 30s --export best --out run")).exits(0);
+    podman
+        .json(&format!("tune --stack compose.yaml {settings} --budget 4s --timeout 30s --export best --out run"))
+        .exits(0);
     let merged = podman.output("docker-compose --file compose.yaml --file best/compose.override.yaml config");
     assert!(merged.contains("POOL: '7'") && merged.contains("mem_limit: "), "{merged}");
     ["best/README.md", "best/compose.override.yaml"].into_iter().for_each(|name| podman.dir.assert_lacks(name, "hush"));
