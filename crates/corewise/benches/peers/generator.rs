@@ -93,27 +93,6 @@ fn cost(harness: &Harness, line: &str, url: &str) -> BenchResult<f64> {
     Ok(usage.cpu.as_secs_f64() * 1e6 / responses)
 }
 
-/// Whether the open loop holds its schedule at 80% of the rate that the closed loop reached just before.
-pub fn schedule(harness: &Harness) -> BenchResult<()> {
-    let nginx = harness.start("nginx", &[])?;
-    let mut held = 0;
-    for _ in 0..ROUNDS {
-        let closed =
-            number(&harness.corewise(&format!("load {} -c 64 -d {SECONDS}", nginx.address))?.0, "/rate/achieved")?;
-        let (open, _) =
-            harness.corewise(&format!("load {} -R {} -d {SECONDS} --warmup 0.5", nginx.address, closed * 0.8))?;
-        let share = number(&open, "/rate/achieved")? / number(&open, "/rate/offered")?;
-        let (p50, p99) = (number(&open, "/lag_ms/p50")?, number(&open, "/lag_ms/p99")?);
-        held += usize::from(share > 0.99 && p99 < 5.0 && open["verdict"] == "pass");
-        println!("closed {closed:.0}/s; at 80%: {:.1}% achieved, lag p50 {p50:.3} ms, p99 {p99:.2} ms", share * 100.0);
-    }
-    println!(
-        "held (over 99% achieved, p99 lag under 5 ms) in {held} of {ROUNDS} rounds: {}",
-        met_or_missed(held > ROUNDS / 2)
-    );
-    Ok(())
-}
-
 pub fn memory(harness: &Harness) -> BenchResult<()> {
     // nginx closes idle connections when few of its slots are free.
     let nginx = harness.start("nginx", &[("connections", "12000")])?;

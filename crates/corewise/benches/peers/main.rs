@@ -8,6 +8,7 @@ mod applications;
 mod generator;
 mod harness;
 mod journey;
+mod open_loop;
 mod profiler;
 mod replay;
 mod scaling;
@@ -23,6 +24,7 @@ use harness::{BenchResult, Harness};
 type Benchmark = fn(&Harness) -> BenchResult<()>;
 
 const BENCHMARKS: &[(&str, Benchmark)] = &[
+    ("open-loop", open_loop::open_loop),
     ("speed", generator::speed),
     ("protocols", generator::protocols),
     ("journey", journey::journey),
@@ -30,7 +32,6 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("websocket", streams::websocket),
     ("streams", streams::streams),
     ("stream-capacity", streams::capacity),
-    ("schedule", generator::schedule),
     ("memory", generator::memory),
     ("users", generator::users),
     ("sizes", sizes::sizes),

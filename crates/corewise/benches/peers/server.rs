@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use corewise_stack::RunningStack;
 use corewise_sys::{cpu_clock, descriptors};
+use corewise_testkit::bare::BareServer;
 use procfs::process::Process;
 
 use crate::harness::{
@@ -72,7 +73,19 @@ fn compare_with_peers(harness: &Harness, requests: Requests, target: f64) -> Ben
 }
 
 pub fn small(harness: &Harness) -> BenchResult<()> {
-    compare_with_peers(harness, SMALL, 1.5)
+    compare_with_peers(harness, SMALL, 1.3)?;
+    let own = builtin(harness, "event")?;
+    let cost = |server: &Option<&RunningStack>| match server {
+        Some(server) => Ok(measure(harness, server, SMALL)?.cost),
+        None => {
+            let mut bare = BareServer::start(harness.server_cpu, 1024)?;
+            let responses = wrk_responses(&wrk(harness, &format!("-c 64 -d 1 http://{}/", bare.address))?)?;
+            Ok(bare.stop()?.as_secs_f64() * 1e6 / responses)
+        }
+    };
+    let (ratio, ratio_text) = summary(rounds(7, &[Some(&own), None], cost)?.iter().map(|costs| costs[1] / costs[0]));
+    println!("{ratio_text} those of a bare loop; target 0.95x: {}", met_or_missed(ratio >= 0.95));
+    Ok(())
 }
 
 pub fn large(harness: &Harness) -> BenchResult<()> {
