@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use corewise_model::failure::{FailureCause, FailureExample};
+use corewise_model::transcript::TranscriptEntry;
 use corewise_workload::source::{ScheduledRequest, Source};
 
 use crate::connection::{AttemptEnd, InFlight, Response, ResponseSink};
@@ -117,16 +118,18 @@ impl Ending<'_> {
         let Self { sink, recorder, now, correction, has_transcript } = self;
         let error_body = sink.error_bodies.take(request);
         let seen = SeenExchange { source: &sink.source, request, status, error_body: error_body.as_ref() };
-        if has_transcript {
-            recorder.transcribe(seen.entry(), request, now, Some(end));
-        }
-        let example = |cause| match (end, &sink.streams) {
+        let explain = |cause, example| match (end, &sink.streams) {
             (RequestEnd::TimedOut { was_streaming: true }, _) => {
-                FailureExample { reason: Some(STILL_STREAMING.to_owned()), ..seen.example() }
+                FailureExample { reason: Some(STILL_STREAMING.to_owned()), ..example }
             }
-            (_, Some(streams)) => streams.explain(stream, cause, seen.example()),
-            (_, None) => seen.example(),
+            (_, Some(streams)) => streams.explain(stream, cause, example),
+            (_, None) => example,
         };
+        if has_transcript {
+            let stream_problem = end.failure().and_then(|cause| explain(cause, FailureExample::default()).reason);
+            recorder.transcribe(TranscriptEntry { stream_problem, ..seen.entry() }, request, now, Some(end));
+        }
+        let example = |cause| explain(cause, seen.example());
         let outcomes = recorder.ended(request, now, correction, end, example);
         if let Some(streams) = &mut sink.streams {
             streams.end(stream, now, correction, outcomes, recorder);

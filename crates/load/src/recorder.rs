@@ -43,6 +43,17 @@ pub enum RequestEnd {
     Unsent(Option<SendBlocker>),
 }
 
+impl RequestEnd {
+    pub fn failure(self) -> Option<FailureCause> {
+        match self {
+            Self::Ok { .. } | Self::Unfinished => None,
+            Self::Failed(cause, _) => Some(cause),
+            Self::TimedOut { .. } => Some(FailureCause::TimedOut),
+            Self::Unsent(_) => Some(FailureCause::NoConnection),
+        }
+    }
+}
+
 impl From<RequestEnd> for Completion {
     fn from(end: RequestEnd) -> Self {
         match end {
@@ -397,12 +408,7 @@ impl Recorder {
         now: Duration,
         end: Option<RequestEnd>,
     ) {
-        let failure = end.and_then(|end| match end {
-            RequestEnd::Ok { .. } | RequestEnd::Unfinished => None,
-            RequestEnd::Failed(cause, _) => Some(cause),
-            RequestEnd::TimedOut { .. } => Some(FailureCause::TimedOut),
-            RequestEnd::Unsent(_) => Some(FailureCause::NoConnection),
-        });
+        let failure = end.and_then(RequestEnd::failure);
         let class = (!request.is_setup).then(|| self.measurement.classes[request.class].name.clone());
         let latency_ms = 1e3 * now.saturating_sub(request.scheduled_at).as_secs_f64();
         self.measurement.transcript.push(TranscriptEntry { class, latency_ms, failure, ..entry });

@@ -27,6 +27,9 @@ pub struct TranscriptEntry {
     pub captures: Vec<CapturedValue>,
     /// Null if it is ok.
     pub failure: Option<FailureCause>,
+    /// What went wrong with a response that was to be a stream, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream_problem: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,11 +49,12 @@ pub struct CapturedValue {
 }
 
 impl TranscriptEntry {
-    /// The first check that failed or capture that found nothing, in words.
+    /// The stream's problem, or else the first check that failed or capture that found nothing, in words.
     pub fn reason(&self) -> Option<String> {
         let check = self.checks.iter().find(|it| !it.passed).map(|it| format!("failed the check '{}'", it.check));
         let capture = self.captures.iter().find(|it| it.value.is_none());
-        check.or_else(|| capture.map(|it| format!("has nothing for the capture '{}'", it.name)))
+        let capture = || capture.map(|it| format!("has nothing for the capture '{}'", it.name));
+        self.stream_problem.clone().or(check).or_else(capture)
     }
 }
 

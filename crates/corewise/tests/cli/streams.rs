@@ -87,7 +87,9 @@ fn a_stream_that_breaks_off_fails_and_misses_every_percentile() {
 fn an_endless_stream_times_out_with_advice_unless_it_is_held() {
     let (dir, endless) = (TestDir::shared(), || events(ms(0), ms(20), ["x"; 200]));
     let server = KnownServer::start(move |_| endless()).unwrap();
-    dir.run(&format!("capacity {} --timeout 400ms", server.url())).says("or --hold if it never ends");
+    for command in ["capacity", "probe"] {
+        dir.run(&format!("{command} {} --timeout 400ms", server.url())).says("or --hold if it never ends");
+    }
     let ran = load(&dir, endless(), "-c 30 -d 500ms --hold 1s --timeout 800ms").exits(0);
     ran.has("requests.ok", 30).within("latency_ms.p50", 990.0..).within("classes.event_gap.requests.ok", 30.0..);
 

@@ -38,6 +38,9 @@ fn outcome(entry: &TranscriptEntry) -> String {
         (Some(status), Some(_), Some(reason)) => format!("{request} got {status}, which {reason}"),
         (Some(status), Some(cause), None) => format!("{request} got {status}: {cause}"),
         (Some(status), None, _) => format!("{request} got {status}"),
+        (None, Some(cause), Some(reason)) if entry.stream_problem.is_some() => {
+            format!("{request}: {cause}. It {reason}")
+        }
         (None, Some(cause), _) => format!("{request}: {cause}"),
         (None, None, _) => request.clone(),
     }
