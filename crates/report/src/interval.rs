@@ -131,11 +131,11 @@ pub fn leading_place(number: f64) -> f64 {
     10f64.powf(number.log10().floor())
 }
 
-/// Rounds to a multiple of `step`. It keeps at least the first digit, and no digit that `readable_number` would round
-/// again, perhaps inward.
+/// Rounds to a multiple of `step`. It keeps at least two digits, since one could halve a bound, and no digit that
+/// `readable_number` would round again, perhaps inward.
 fn rounded(number: f64, step: f64, to_whole: impl Fn(f64) -> f64) -> String {
     let place = leading_place(number);
-    let step = step.max((place / 100.0).min(1.0)).min(place);
+    let step = step.max((place / 100.0).min(1.0)).min(place / 10.0);
     readable_number(if number > 0.0 { to_whole(number / step) * step } else { 0.0 })
 }
 
@@ -180,12 +180,13 @@ mod tests {
             (1803.4, 1798.9, 1807.2, "1,803 (1,798 to 1,808)"),
             (123_456.0, 119_999.0, 127_001.0, "123,000 (119,000 to 128,000)"),
             (123.46, 123.41, 123.49, "123 (123 to 124)"),
-            (0.52, 0.3, 0.7, "0.5 (0.3 to 0.7)"),
-            (900.0, 47.0, 8200.0, "900 (40 to 9,000)"),
+            (0.52, 0.3, 0.7, "0.52 (0.3 to 0.7)"),
+            (900.0, 47.0, 8200.0, "900 (47 to 8,200)"),
+            (3303.7, 1615.8, 6102.0, "3,300 (1,600 to 6,200)"),
             (50.0, 50.0, 50.0, "50 (50 to 50)"),
-            (5.0, -3.0, 9.5, "5 (0 to 10)"),
+            (5.0, -3.0, 9.5, "5 (0 to 9.5)"),
             (50.0, 60.0, 40.0, "50 (50 to 60)"),
-            (5.0, 0.0, 9.5, "5 (0 to 10)"),
+            (5.0, 0.0, 9.5, "5 (0 to 9.5)"),
         ] {
             assert_eq!(formatted(Some(estimate), low, Some(high)), expected);
         }
