@@ -63,7 +63,7 @@ struct Comparison<'a> {
 impl Question for CompareQuestion {
     fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
         let driver = self.driver(history);
-        match (self.fatal_error(history), driver.proceed()) {
+        match (self.fatal_error(history), driver.proceed(&self.deployments())) {
             (Some(_), _) => Vec::new(),
             (None, round) if !round.is_empty() => round,
             _ => Some(self.another_start(&driver))
@@ -98,6 +98,10 @@ impl CompareQuestion {
         std::iter::once(&self.baseline).chain(&self.candidates)
     }
 
+    fn deployments(&self) -> Vec<Deployment> {
+        self.all().map(|(_, deployment)| deployment.clone()).collect()
+    }
+
     /// The trials that explain a rise have no part in the comparison.
     fn driver<'a>(&'a self, history: &'a [Trial]) -> Driver<'a> {
         let compared = history.iter().filter(|trial| trial.spec.purpose != TrialPurpose::Inspect).collect();
@@ -117,7 +121,7 @@ impl CompareQuestion {
     }
 
     fn another_start(&self, driver: &Driver) -> Vec<TrialSpec> {
-        driver.start_next(&Vec::from_iter(self.all().map(|(_, deployment)| deployment.clone())))
+        driver.start_next(&self.deployments())
     }
 
     /// What goes wrong in explaining a rise does not change the verdict.
@@ -219,8 +223,9 @@ impl CompareQuestion {
         doubts.extend(all.iter().filter_map(wide));
         let (starts, pairs) =
             (all.iter().map(|it| it.paired.starts).min()?, all.iter().map(|it| it.paired.rounds()).min());
-        let ended_early =
-            driver.proceed().is_empty() && !self.another_start(driver).is_empty() && self.is_clear(driver);
+        let ended_early = driver.proceed(&self.deployments()).is_empty()
+            && !self.another_start(driver).is_empty()
+            && self.is_clear(driver);
         doubts.extend(
             (all.iter().any(|it| it.paired.has_few_starts()) && !ended_early).then(|| Doubt::few_starts(starts)),
         );

@@ -40,10 +40,18 @@ const COMPARE_WARM_UP_SHARE: f64 = 0.1;
 /// After the budget is spent, a deployment with no evidence yet is started at most so often in all.
 const MAX_ATTEMPTS: usize = 4;
 
+/// The deployments that run together, each time with the baseline.
+fn groups(others: &[Deployment]) -> Vec<&[Deployment]> {
+    let size = others.len().div_ceil(others.len().div_ceil(MAX_TOGETHER - 1).max(1)).max(1);
+    if others.is_empty() { vec![others] } else { others.chunks(size).collect() }
+}
+
 impl Driver<'_> {
     /// The next round of measuring `deployments`, each of which is to be compared with the first. Empty at the end.
     pub fn next(&self, deployments: &[Deployment]) -> Vec<TrialSpec> {
-        Some(self.proceed()).filter(|round| !round.is_empty()).unwrap_or_else(|| self.start_next(deployments))
+        Some(self.proceed(deployments))
+            .filter(|round| !round.is_empty())
+            .unwrap_or_else(|| self.start_next(deployments))
     }
 
     pub fn left(&self) -> f64 {
@@ -53,8 +61,7 @@ impl Driver<'_> {
     /// Begins a replicate of the group that has had the least time, if one is still needed or worth its start.
     pub fn start_next(&self, deployments: &[Deployment]) -> Vec<TrialSpec> {
         let Some((baseline, others)) = deployments.split_first() else { return Vec::new() };
-        let size = others.len().div_ceil(others.len().div_ceil(MAX_TOGETHER - 1).max(1)).max(1);
-        let groups: Vec<_> = if others.is_empty() { vec![others] } else { others.chunks(size).collect() };
+        let groups = groups(others);
         let trials = |group: &[Deployment]| trials_of(&self.history, group.first().unwrap_or(baseline));
         let least = groups.iter().min_by(|one, other| seconds(&trials(one)).total_cmp(&seconds(&trials(other))));
         let (group, so_far) = least.map(|group| (*group, trials(group))).unwrap_or_default();
@@ -95,8 +102,13 @@ impl Driver<'_> {
         group.iter().map(probe).collect()
     }
 
-    /// The next round of the last replicate. Empty if that is over.
-    pub fn proceed(&self) -> Vec<TrialSpec> {
+    /// The next round of the last replicate. Empty if that is over. Those groups of `all` that have not begun keep their
+    /// shares of the budget.
+    pub fn proceed(&self, all: &[Deployment]) -> Vec<TrialSpec> {
+        let planned = groups(all.get(1..).unwrap_or_default());
+        let waiting =
+            planned.iter().filter_map(|group| group.first()).filter(|it| trials_of(&self.history, it).is_empty());
+        let left = self.left() - self.budget * waiting.count() as f64 / planned.len() as f64;
         let Some((replicate, planned)) =
             replicates(&self.history).next_back().and_then(|last| Some((last, last.planned()?)))
         else {
@@ -112,7 +124,7 @@ impl Driver<'_> {
             let is_past =
                 groups[index + 1..].iter().any(|later| last.is_some_and(|last| later.contains(&&last.spec.deployment)));
             let is_running = groups.len() == 1 || last.is_some_and(own);
-            let time = (planned / groups.len() as f64, self.left() / (groups.len() - index) as f64);
+            let time = (planned / groups.len() as f64, left / (groups.len() - index) as f64);
             if is_past {
                 None
             } else {

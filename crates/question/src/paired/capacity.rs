@@ -32,6 +32,8 @@ const MIN_SPAN: f64 = 0.67;
 /// Bounds that keep a ratio finite: on that effect, and on the log of the ratio of two sides' latencies.
 const MAX_SENSITIVITY: f64 = 5.0;
 const MAX_LATENCY_GAIN: f64 = 7.0;
+/// Users who were measured for less than this share of their think time show nothing of their queue, and give no ratio.
+const MIN_THINK_TIMES: f64 = 0.25;
 
 #[derive(Clone, Copy)]
 pub struct CapacityRatio {
@@ -45,6 +47,14 @@ pub struct CapacityRatio {
 impl Paired<'_> {
     /// `found` is what each has on its own. If one capacity is only a bound, the ratio has an open end.
     pub fn capacity(&self, found: [&Found; 2], search: &CapacityQuestion) -> CapacityRatio {
+        let think = search.scale.think_time.unwrap_or_default().as_secs_f64();
+        let seconds = |side: &Vec<(&Trial, usize)>| {
+            side.iter().filter(|it| it.0.spec.load.is_paced()).map(|it| it.0.spec.duration.as_secs_f64()).sum::<f64>()
+        };
+        if self.sides.iter().any(|side| seconds(side) < MIN_THINK_TIMES * think) {
+            let ratio = Interval { estimate: None, low: 0.0, high: None };
+            return CapacityRatio { ratio, model_error: 0.0, capacity: found[1].capacity };
+        }
         let [under, over] = found.map(Found::interval);
         let paired = under.estimate.and(over.estimate).and_then(|_| self.paired_ratio(found, search));
         let (ratio, model_error) = paired.unwrap_or_else(|| (quotient(over, under), 0.0));

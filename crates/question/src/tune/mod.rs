@@ -38,7 +38,7 @@ impl Question for TuneQuestion {
         let proceed = || {
             let last = &history.last()?.spec;
             let (phase, index) = (last.phase?, cases.iter().position(|state| state.case.has(&last.deployment))?);
-            of_phase(phase, self.driver(&cases, index, phase, history).proceed())
+            of_phase(phase, self.driver(&cases, index, phase, history).proceed(&[]))
         };
         let usable = || cases.iter().enumerate().filter(|(_, state)| state.is_usable(&state.case.baseline));
         let screen = |(index, state): (usize, &CaseProgress)| {

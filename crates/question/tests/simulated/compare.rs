@@ -326,6 +326,20 @@ fn latency_is_compared_under_one_load() {
 }
 
 #[test]
+fn users_who_think_for_long_give_every_candidate_its_time_or_no_ratio() {
+    let ratios = |seconds| {
+        let search = CapacityQuestion { scale: users(6.5), ..crate::question("mean<1s", seconds, 1) };
+        let named = |index| (format!("server {index}"), Deployment { candidate: Some(index), ..Default::default() });
+        let question = CompareQuestion { search, candidates: (1..7).map(named).collect(), ..question(1) };
+        let result = SimulatedLab::of(|_| Some(Server::steady(300.0)), 1).ask(&question).0;
+        Vec::from_iter(details(&result).candidates.iter().map(|candidate| candidate.ratio))
+    };
+    let (enough, too_short) = (ratios(60.0), ratios(4.0));
+    assert!(enough.iter().all(|ratio| ratio.is_some_and(|it| it.estimate.is_some() && covers(it, 1.0))), "{enough:?}");
+    assert!(too_short.iter().all(|ratio| ratio.is_some_and(|it| it.low == 0.0 && it.high.is_none())), "{too_short:?}");
+}
+
+#[test]
 fn a_capacity_in_users_has_its_request_rate_and_think_time() {
     let search = CapacityQuestion { scale: users(6.5), ..crate::question("mean<1s", 120.0, 1) };
     let result =
