@@ -121,7 +121,7 @@ fn main_ratios(result: &CompareResult, candidate: &CandidateResult) -> Vec<Strin
         Some(join((format!("Its {} is {value} the baseline's", metric.noun()), bounds.map(confidence))) + ".")
     };
     let missing = match (candidate.ratio, result.pairs) {
-        (Some(_), _) => Some("Both capacities are only bounds, so they give no ratio."),
+        (Some(_), _) => Some("The capacities are too uncertain to give a ratio."),
         (None, None) => Some("Runs at a fixed load have no capacity, so they are compared by mean latency."),
         (None, Some(_)) => None,
     };
