@@ -205,6 +205,17 @@ impl Tolerance {
         if metric.is_more_better() { 1.0 - self.0.0 } else { 1.0 + self.0.0 }
     }
 
+    /// A candidate's result in a gate on `metric`, and the metric that decided it. On a slow server, the ratio of capacities
+    /// is far less certain than that of throughputs, so a clear loss of throughput counts unless the capacity speaks against it.
+    pub fn judge_candidate(self, metric: Metric, candidate: &CandidateResult) -> (GateResult, Metric) {
+        let by = |metric| (self.judge(metric, candidate.judged_ratio(metric)), metric);
+        let may_have_lost = || candidate.ratio.is_some_and(|ratio| ratio.estimate_or_low() < self.limit(metric));
+        match (by(metric), by(Metric::Throughput)) {
+            ((GateResult::Undecided, Metric::Capacity), lost @ (GateResult::Regression, _)) if may_have_lost() => lost,
+            (own, _) => own,
+        }
+    }
+
     pub fn judge(self, metric: Metric, ratio: Option<Interval>) -> GateResult {
         let (limit, Some(Interval { low, high, .. })) = (self.limit(metric), ratio) else {
             return GateResult::Undecided;

@@ -90,6 +90,9 @@ pub fn of(history: &[Trial], both: [&Deployment; 2], baseline: &ComparedSide, ra
         [Some(Reading::Unavailable(reason)), _] | [_, Some(Reading::Unavailable(reason))] => {
             gains.profile_unavailable = Some(reason.clone());
         }
+        _ if !sides.iter().all(|trials| trials.iter().any(|trial| trial.spec.instrument.is_some())) => {
+            gains.profile_unavailable = Some("the run ended before both sides were profiled".to_owned());
+        }
         _ => {
             gains.profile_unavailable = Some(format!(
                 "a profiled trial did not finish, or over {} of its requests failed; try a longer --timeout",

@@ -53,7 +53,7 @@ impl GateRule {
 
     /// None without a gate.
     pub(super) fn judge(self, checked: &Checked) -> Option<GateResult> {
-        Some(self.max_regression?.judge(self.metric, checked.candidate.judged_ratio(self.metric)).max(checked.at_best))
+        Some(self.max_regression?.judge_candidate(self.metric, &checked.candidate).0.max(checked.at_best))
     }
 
     /// `unmet` is the error if no deployment has a capacity.
@@ -82,6 +82,7 @@ fn gate_error(
     Gate { max_regression, metric, result }: Gate,
     Checked { candidate, at_best, .. }: &Checked,
 ) -> Option<CommandError> {
+    let (_, metric) = max_regression.judge_candidate(metric, candidate);
     let (name, allowed, noun) = (&candidate.side.name, max_regression.0, metric.noun());
     let reason = match candidate.ratio_of(metric) {
         _ if candidate.cold => "a server was still warming up; start a new run with a larger --budget".to_owned(),

@@ -105,10 +105,10 @@ impl Driver<'_> {
     /// The next round of the last replicate. Empty if that is over. Those groups of `all` that have not begun keep their
     /// shares of the budget.
     pub fn proceed(&self, all: &[Deployment]) -> Vec<TrialSpec> {
-        let planned = groups(all.get(1..).unwrap_or_default());
+        let all_groups = groups(all.get(1..).unwrap_or_default());
         let waiting =
-            planned.iter().filter_map(|group| group.first()).filter(|it| trials_of(&self.history, it).is_empty());
-        let left = self.left() - self.budget * waiting.count() as f64 / planned.len() as f64;
+            all_groups.iter().filter_map(|group| group.first()).filter(|it| trials_of(&self.history, it).is_empty());
+        let left = self.left() - self.budget * waiting.count() as f64 / all_groups.len() as f64;
         let Some((replicate, planned)) =
             replicates(&self.history).next_back().and_then(|last| Some((last, last.planned()?)))
         else {

@@ -8,6 +8,9 @@ use super::Paired;
 use crate::estimate::resample::Resampled;
 use crate::estimate::sample::is_server_limited;
 
+/// Sums are cheap to resample. More resamples make the ends of the interval steadier.
+const RESAMPLES: usize = 1000;
+
 impl<'a> Paired<'a> {
     fn saturated(&self) -> [Vec<(&'a Measurement, usize)>; 2] {
         self.of_kind(|trial| matches!(trial.spec.load, Load::Connections(_)))
@@ -43,7 +46,7 @@ impl<'a> Paired<'a> {
         // Blocks count alike, since the luck of a start does not shrink with its length.
         let sizes: Vec<f64> =
             blocks.iter().map(|block| sides[0].iter().filter(|it| it.1 == *block).map(|it| it.0.1).sum()).collect();
-        let each = Resampled::of(blocks.len(), |draw| {
+        let each = Resampled::with(RESAMPLES, blocks.len(), |draw| {
             let weight = |block: &usize| {
                 blocks
                     .binary_search(block)

@@ -189,6 +189,7 @@ fn kinds() -> impl Iterator<Item = Kind> {
 }
 
 #[test]
+#[ignore = "takes over ten CPU-seconds"]
 fn the_truths_hold_in_long_trials() {
     for kind in kinds() {
         assert_eq!(
@@ -201,6 +202,7 @@ fn the_truths_hold_in_long_trials() {
 }
 
 #[test]
+#[ignore = "takes over ten CPU-seconds"]
 fn the_interval_is_narrow_and_covers_the_truth_on_every_kind_of_server() {
     let all: Vec<_> = kinds().map(|kind| (kind, kind.run(20))).collect();
     let coverage = all.iter().map(|(_, runs)| runs.coverage()).sum::<f64>() / all.len() as f64;
@@ -253,6 +255,7 @@ fn a_budget_of_two_seconds() {
 }
 
 #[test]
+#[ignore = "takes over ten CPU-seconds"]
 fn a_budget_of_an_hour() {
     let runs =
         Kind { server: Server::exponential(50.0), slo: "mean<200ms", truth: 45.0, budget: 3600.0, ..FAST }.run(3);

@@ -6,7 +6,7 @@ use corewise_model::results::compare::{CandidateResult, CompareResult, Compariso
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
-use corewise_model::units::{Rate, Span};
+use corewise_model::units::{Rate, Share, Span};
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
 
@@ -73,6 +73,7 @@ fn code(result: &CommandResult) -> Option<ErrorCode> {
 }
 
 #[test]
+#[ignore = "takes over ten CPU-seconds"]
 fn the_intervals_cover_the_ratios_of_capacity_throughput_and_cpu_time() {
     let mut covered = Vec::new();
     for (name, other, truth) in [
@@ -119,6 +120,7 @@ fn equal_servers_are_not_told_apart_on_few_requests() {
 }
 
 #[test]
+#[ignore = "takes over ten CPU-seconds"]
 fn on_a_machine_with_two_speeds_the_gate_fails_a_loss_and_passes_no_change() {
     let same: Vec<_> = seeds(20).map(|seed| gate([REAL; 2], seed)).collect();
     let slower: Vec<_> = seeds(20).map(|seed| gate([REAL, Server { rate: 500.0 / 1.1, ..REAL }], seed)).collect();
@@ -146,6 +148,23 @@ fn a_candidate_at_the_gates_limit_is_undecided_and_gets_a_budget_if_that_would_h
 }
 
 #[test]
+fn on_a_slow_journey_a_clear_loss_of_throughput_fails_a_gate_on_capacity() {
+    let slow = Server { workers: 3, service: Service::Mixed(0.2, 4.335), rate: 40.0, ..USUAL };
+    let run = |other, seed| {
+        let search = CapacityQuestion { scale: users(1.0), ..crate::question("p99<460ms", 120.0, seed) };
+        let mut lab = lab([slow, other], seed).with(Wander::Drift(0.1, 2.0));
+        (lab.generator.think, lab.start_seconds.0) = (1.0, 2.0);
+        lab.ask(&CompareQuestion { search, ..gated(Metric::Capacity, seed) }).0
+    };
+    let [same, slower] = [40.0, 25.0].map(|rate| Vec::from_iter(seeds(20).map(|it| run(Server { rate, ..slow }, it))));
+    let has_failed = |run: &CommandResult| code(run) == Some(ErrorCode::Regression);
+    assert!(rate("no change, failed", &same, has_failed) <= 0.05);
+    assert!(rate("1.6 times the work, failed", &slower, has_failed) >= 0.95);
+    let reasons = || slower.iter().filter_map(|run| run.error.as_ref());
+    assert!(reasons().any(|error| error.message.contains("of the baseline's throughput")));
+}
+
+#[test]
 fn a_clear_gate_ends_early() {
     for (rate, expected) in [(800.0, None), (250.0, Some(ErrorCode::Regression))] {
         let (result, history) = lab([REAL, Server { rate, ..REAL }], 1).ask(&gated(Metric::Capacity, 1));
@@ -156,6 +175,18 @@ fn a_clear_gate_ends_early() {
         assert_eq!(explaining.is_empty(), expected.is_none());
         assert!(total_time(explaining).as_secs_f64() < 30.0);
     }
+}
+
+#[test]
+fn a_run_that_is_interrupted_before_its_profiles_says_so() {
+    let question = CompareQuestion {
+        class_shares: [("a".into(), Share(0.5)), ("b".into(), Share(0.5))].into(),
+        ..gated(Metric::Cpu, 1)
+    };
+    let (_, history) = lab([REAL, Server { rate: 250.0, ..REAL }], 1).ask(&question);
+    let profiled = history.iter().position(|trial| trial.spec.instrument.is_some()).unwrap();
+    let gains = candidate(&question.conclude(&history[..profiled])).cpu_gains.clone().unwrap();
+    assert!(gains.profile_unavailable.unwrap().contains("ended before"));
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
     let (tone, headline) = match (candidate.outcome, failed_gate(result, candidate)) {
         _ if candidate.broken.is_some() => (Verdict::Fail, format!("{name} is broken")),
         (ComparisonOutcome::Worse, _) => (Verdict::Fail, format!("{name} is worse than {baseline}")),
-        (_, Some(gate)) => (Verdict::Fail, format!("{name} is worse than {baseline} in {}", gate.metric.noun())),
+        (_, Some(metric)) => (Verdict::Fail, format!("{name} is worse than {baseline} in {}", metric.noun())),
         (ComparisonOutcome::Better, None) => (Verdict::Pass, format!("{name} is better than {baseline}")),
         (ComparisonOutcome::Undecided, None) => (Verdict::Invalid, format!("{name} against {baseline} is undecided")),
     };
@@ -103,10 +103,10 @@ fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
     Summary { explanation, facts, table: table(result, candidate), ..Summary::new(tone, headline) }
 }
 
-fn failed_gate(result: &CompareResult, candidate: &CandidateResult) -> Option<Gate> {
-    result
-        .gate
-        .filter(|it| it.max_regression.judge(it.metric, candidate.judged_ratio(it.metric)) == GateResult::Regression)
+/// The metric by which a candidate has failed the gate.
+fn failed_gate(result: &CompareResult, candidate: &CandidateResult) -> Option<GateMetric> {
+    let (outcome, metric) = result.gate.map(|gate| gate.max_regression.judge_candidate(gate.metric, candidate))?;
+    (outcome == GateResult::Regression).then_some(metric)
 }
 
 /// The sentence that says why a candidate is broken.
@@ -125,7 +125,9 @@ fn main_ratios(result: &CompareResult, candidate: &CandidateResult) -> Vec<Strin
         (None, None) => Some("Runs at a fixed load have no capacity, so they are compared by mean latency."),
         (None, Some(_)) => None,
     };
-    let judged = result.gate.map(|gate| gate.metric).filter(|&metric| metric != GateMetric::Capacity);
+    let judged = failed_gate(result, candidate)
+        .or(result.gate.map(|gate| gate.metric))
+        .filter(|&metric| metric != GateMetric::Capacity);
     sentence(GateMetric::Capacity).or(missing.map(str::to_owned)).into_iter().chain(judged.and_then(sentence)).collect()
 }
 
@@ -190,6 +192,8 @@ fn latency_rows(result: &CompareResult, latency: &LatencyComparison) -> Vec<Vec<
 }
 
 fn gate_summary(compared: &CompareResult, Gate { max_regression, metric, result }: Gate) -> Summary {
+    let judged = |one: &CandidateResult| max_regression.judge_candidate(metric, one);
+    let metric = compared.candidates.iter().map(judged).find(|it| it.0 == result).map_or(metric, |it| it.1);
     let direction = if metric.is_more_better() { "loss" } else { "rise" };
     let change = format!("{direction} of more than {} in {}", max_regression.0, metric.noun());
     let (tone, outcome, by_metric) = match result {
@@ -203,7 +207,7 @@ fn gate_summary(compared: &CompareResult, Gate { max_regression, metric, result 
     if !cold.is_empty() && result == GateResult::Undecided {
         reasons.push("a server was still warming up".to_owned());
     }
-    if reasons.is_empty() || warm.iter().any(|one| max_regression.judge(metric, one.ratio_of(metric)) == result) {
+    if reasons.is_empty() || warm.iter().any(|one| judged(one).0 == result) {
         reasons.push(by_metric);
     }
     let aside = compared.ended_early.then(|| "clear enough to end the run early".to_owned());
