@@ -118,18 +118,20 @@ impl Ending<'_> {
         let Self { sink, recorder, now, correction, has_transcript } = self;
         let error_body = sink.error_bodies.take(request);
         let seen = SeenExchange { source: &sink.source, request, status, error_body: error_body.as_ref() };
-        let explain = |cause, example| match (end, &sink.streams) {
-            (RequestEnd::TimedOut { was_streaming: true }, _) => {
-                FailureExample { reason: Some(STILL_STREAMING.to_owned()), ..example }
-            }
-            (_, Some(streams)) => streams.explain(stream, cause, example),
-            (_, None) => example,
+        let stream_problem = |cause| match end {
+            RequestEnd::TimedOut { was_streaming: true } => Some(STILL_STREAMING.to_owned()),
+            _ => sink.streams.as_ref()?.problem(stream, cause).map(str::to_owned),
         };
         if has_transcript {
-            let stream_problem = end.failure().and_then(|cause| explain(cause, FailureExample::default()).reason);
+            let stream_problem = end.failure().and_then(stream_problem);
             recorder.transcribe(TranscriptEntry { stream_problem, ..seen.entry() }, request, now, Some(end));
         }
-        let example = |cause| explain(cause, seen.example());
+        let example = |cause| {
+            let example = seen.example();
+            let event = sink.streams.as_ref().filter(|_| cause == FailureCause::ErrorEvent);
+            let body = event.map_or(example.body, |streams| streams.error_event(stream));
+            FailureExample { reason: stream_problem(cause).or(example.reason), body, ..example }
+        };
         let outcomes = recorder.ended(request, now, correction, end, example);
         if let Some(streams) = &mut sink.streams {
             streams.end(stream, now, correction, outcomes, recorder);

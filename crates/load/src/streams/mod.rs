@@ -9,7 +9,7 @@ mod stream;
 
 use std::time::Duration;
 
-use corewise_model::failure::{FailureCause, FailureExample};
+use corewise_model::failure::FailureCause;
 use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT, StreamCounts};
 use corewise_model::tally::RequestOutcome;
 use corewise_workload::Workload;
@@ -136,11 +136,13 @@ impl StreamTracker {
         self.get(id).map_or(Ok(()), |stream| stream.check(options, was_held))
     }
 
-    pub fn explain(&self, StreamId(key): StreamId, cause: FailureCause, example: FailureExample) -> FailureExample {
-        match self.streams.get(key as usize) {
-            Some(stream) => stream.explain(cause, example),
-            None => example,
-        }
+    pub fn problem(&self, StreamId(key): StreamId, cause: FailureCause) -> Option<&'static str> {
+        self.streams.get(key as usize)?.problem(cause)
+    }
+
+    /// What a stream has sent in an event that reports an error.
+    pub fn error_event(&self, StreamId(key): StreamId) -> Option<String> {
+        self.streams.get(key as usize)?.contents.error.clone()
     }
 
     /// Records the times of a request that has ended. `outcomes` are the request's own, if it is measured.

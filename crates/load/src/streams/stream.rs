@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use corewise_http::events::{Event, EventReader, Framing};
-use corewise_model::failure::{FailureCause, FailureExample};
+use corewise_model::failure::FailureCause;
 use corewise_workload::protocol::SWITCHING_PROTOCOLS;
 use corewise_workload::request::{EncodedRequest, GrpcCall};
 use corewise_workload::source::ScheduledRequest;
@@ -108,15 +108,12 @@ impl Stream {
         }
     }
 
-    /// Adds what it knows to the example of its request's failure.
-    pub fn explain(&self, cause: FailureCause, example: FailureExample) -> FailureExample {
-        let reason = match cause {
-            FailureCause::ErrorEvent => return FailureExample { body: self.contents.error.clone(), ..example },
-            FailureCause::NoStream if self.framing == Some(Framing::Grpc) => "is that of a unary call",
-            FailureCause::NoStream if self.framing.is_some() => "is compressed; leave out Accept-Encoding",
-            FailureCause::NoStream => "has no Content-Type of a stream, such as text/event-stream",
-            _ => return example,
-        };
-        FailureExample { reason: Some(reason.to_owned()), ..example }
+    /// Why its request failed, if the stream is the reason.
+    pub fn problem(&self, cause: FailureCause) -> Option<&'static str> {
+        (cause == FailureCause::NoStream).then_some(match self.framing {
+            Some(Framing::Grpc) => "is that of a unary call",
+            Some(_) => "is compressed; leave out Accept-Encoding",
+            None => "has no Content-Type of a stream, such as text/event-stream",
+        })
     }
 }
