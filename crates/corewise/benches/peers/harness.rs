@@ -150,7 +150,21 @@ pub fn print_half_width(what: &str, widths: Vec<f64>, target: f64) {
 
 /// How often a search is repeated: `$RUNS` times, or ten.
 pub fn runs() -> BenchResult<u64> {
-    Ok(std::env::var("RUNS").map_or(Ok(10), |runs| runs.parse())?)
+    runs_or(10).map(|runs| runs as u64)
+}
+
+pub fn runs_or(usual: usize) -> BenchResult<usize> {
+    Ok(std::env::var("RUNS").map_or(Ok(usual), |runs| runs.parse())?)
+}
+
+pub fn is_installed(peer: &str) -> bool {
+    Command::new(peer).arg("--version").output().is_ok()
+}
+
+/// The report of one thread of wrk, if every response was ok.
+pub fn wrk(harness: &Harness, arguments: &str) -> BenchResult<String> {
+    let report = harness.run_measured(&format!("wrk -t 1 {arguments}"))?.output;
+    wrk_responses(&report).map(|_| report)
 }
 
 /// The number just before `words` in a peer's output.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{BenchResult, Harness, median, met_or_missed, number, rounds, summary};
+use crate::harness::{BenchResult, Harness, median, met_or_missed, number, rounds, runs_or, summary};
 
 const ROUNDS: usize = 7;
 /// Long enough for k6's start to be a small part of its CPU time.
@@ -43,8 +43,7 @@ pub fn journey(harness: &Harness) -> BenchResult<()> {
     let version = Command::new("k6").args(["version"]).output().map_err(|_| "k6 is not on the PATH")?.stdout;
     write_files(harness)?;
     let nginx = harness.start("nginx", &[])?;
-    let (url, count) =
-        (format!("http://{}", nginx.address), std::env::var("RUNS").map_or(Ok(ROUNDS), |it| it.parse())?);
+    let (url, count) = (format!("http://{}", nginx.address), runs_or(ROUNDS)?);
     let costs = rounds(count, &[corewise as Tool, k6], |cost| cost(harness, &url))?;
     let [own, peer] = [0, 1].map(|tool| median(costs.iter().map(|costs| costs[tool])));
     let (ratio, ratio_text) = summary(costs.iter().map(|costs| costs[1] / costs[0]));

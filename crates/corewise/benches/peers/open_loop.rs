@@ -1,14 +1,15 @@
 //! The highest rate at which one core keeps a schedule: corewise's open loop, a bare loop as the floor, and the peers.
 
 use std::net::SocketAddr;
-use std::process::Command;
 use std::time::Duration;
 
 use corewise_sys::affinity;
 use corewise_testkit::bare::{BareLoad, BareServer};
 use serde_json::Value;
 
-use crate::harness::{BenchResult, Harness, median, met_or_missed, number, number_before, rounds, summary};
+use crate::harness::{
+    BenchResult, Harness, is_installed, median, met_or_missed, number, number_before, rounds, runs_or, summary, wrk,
+};
 
 const ROUNDS: usize = 5;
 const SECONDS: u32 = 1;
@@ -48,8 +49,7 @@ struct Target {
 
 pub fn open_loop(harness: &Harness) -> BenchResult<()> {
     std::fs::write(harness.folder.path().join("open.js"), K6_SCRIPT)?;
-    let is_installed = |name: &&str| Command::new(name).arg("--version").output().is_ok();
-    let peers = ["oha", "vegeta", "k6"].into_iter().filter(is_installed).map(Generator::Peer);
+    let peers = ["oha", "vegeta", "k6"].into_iter().filter(|peer| is_installed(peer)).map(Generator::Peer);
     let generators = Vec::from_iter([Generator::Corewise, Generator::Wrk, Generator::Floor].into_iter().chain(peers));
     let nginx = harness.start("nginx", &[("connections", "12000")])?;
     println!("Requests/s held, and corewise's over each: the median of the rounds, and their range");
@@ -64,14 +64,14 @@ pub fn open_loop(harness: &Harness) -> BenchResult<()> {
 }
 
 fn compare(harness: &Harness, generators: &[Generator], target: &Target, of_wrk: f64) -> BenchResult<()> {
-    let flat_out = wrk(harness, target)?;
+    let flat_out = wrk_rate(harness, target)?;
     let measure = |&generator: &Generator| match generator {
-        Generator::Wrk => wrk(harness, target),
+        Generator::Wrk => wrk_rate(harness, target),
         Generator::Corewise => highest_rate(flat_out, |rate| corewise_holds(harness, target, rate)),
         Generator::Floor => highest_rate(flat_out, |rate| floor_holds(harness, target, rate)),
         Generator::Peer(name) => highest_rate(flat_out / 4.0, |rate| peer_holds(harness, name, target, rate)),
     };
-    let rates = rounds(std::env::var("RUNS").map_or(Ok(ROUNDS), |it| it.parse())?, generators, measure)?;
+    let rates = rounds(runs_or(ROUNDS)?, generators, measure)?;
     for (index, generator) in generators.iter().enumerate() {
         let typical = median(rates.iter().map(|rates| rates[index]));
         let (name, target) = match *generator {
@@ -104,9 +104,8 @@ fn highest_rate(first: f64, holds: impl Fn(f64) -> BenchResult<bool>) -> BenchRe
     Ok(held)
 }
 
-fn wrk(harness: &Harness, Target { address, path }: &Target) -> BenchResult<f64> {
-    let report = harness.run_measured(&format!("wrk -t 1 -c 64 -d {SECONDS} http://{address}{path}"))?.output;
-    crate::harness::wrk_responses(&report).and_then(|_| number_before(&report, "Transfer/sec"))
+fn wrk_rate(harness: &Harness, Target { address, path }: &Target) -> BenchResult<f64> {
+    number_before(&wrk(harness, &format!("-c 64 -d {SECONDS} http://{address}{path}"))?, "Transfer/sec")
 }
 
 fn corewise_holds(harness: &Harness, Target { address, path }: &Target, rate: f64) -> BenchResult<bool> {

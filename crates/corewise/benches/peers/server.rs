@@ -10,7 +10,7 @@ use corewise_testkit::bare::BareServer;
 use procfs::process::Process;
 
 use crate::harness::{
-    BenchResult, COREWISE, Harness, median, met_or_missed, number_before, rounds, summary, wrk_responses,
+    BenchResult, COREWISE, Harness, median, met_or_missed, number_before, rounds, summary, wrk, wrk_responses,
 };
 
 /// A name, and the path and flags that wrk is given.
@@ -35,11 +35,6 @@ fn builtin(harness: &Harness, model: &str) -> BenchResult<RunningStack> {
 
 fn pids(server: &RunningStack) -> Vec<i32> {
     server.pids().into_values().flatten().collect()
-}
-
-fn wrk(harness: &Harness, arguments: &str) -> BenchResult<String> {
-    let report = harness.run_measured(&format!("wrk -t 1 {arguments}"))?.output;
-    wrk_responses(&report).map(|_| report)
 }
 
 fn measure(harness: &Harness, server: &RunningStack, (_, request): Requests) -> BenchResult<Reading> {

@@ -9,7 +9,9 @@ use corewise_testkit::server::{KnownServer, KnownServerOptions};
 use corewise_testkit::streaming::{events, limited, streamed};
 use serde_json::Value;
 
-use crate::harness::{BenchResult, Harness, interval, median, met_or_missed, number, rounds, runs, summary};
+use crate::harness::{
+    BenchResult, Harness, interval, is_installed, median, met_or_missed, number, rounds, runs, runs_or, summary,
+};
 
 const ROUNDS: usize = 5;
 /// Long enough for k6's start to be a small part of its CPU time.
@@ -85,7 +87,7 @@ pub fn grpc(harness: &Harness) -> BenchResult<()> {
     }
     let (_server, address) = NodeServer::start(harness, GRPC_SERVER)?;
     let mut peers = vec![k6(&address, &format!("--duration {SECONDS}s grpc.js"))];
-    if Command::new("ghz").arg("--version").output().is_ok() {
+    if is_installed("ghz") {
         let load = format!("--concurrency {CONNECTIONS} --connections {CONNECTIONS} --duration {SECONDS}s");
         let line =
             format!("ghz --insecure --proto shop.proto --call shop.Orders/Get --data-file order.json {load} {address}");
@@ -131,7 +133,7 @@ fn compare(harness: &Harness, target: &str, peers: &[Contender]) -> BenchResult<
         };
         Ok(usage.cpu.as_secs_f64() * 1e6 / responses)
     };
-    let count = std::env::var("RUNS").map_or(Ok(ROUNDS), |it| it.parse())?;
+    let count = runs_or(ROUNDS)?;
     let costs = rounds(count, &Vec::from_iter([None].into_iter().chain(peers.iter().map(Some))), cost)?;
     println!(
         "CPU µs a response with {CONNECTIONS} connections, and corewise's responses per CPU-second over the peer's:"

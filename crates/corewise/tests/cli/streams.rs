@@ -23,11 +23,8 @@ fn load(dir: &TestDir, reply: ScriptedReply, flags: &str) -> Finished {
 fn the_first_event_and_the_gaps_are_read_within_a_millisecond() {
     let (dir, server) = (TestDir::exclusive(), KnownServer::start(streamed(delay(ms(50)), ms(20), 11)).unwrap());
     let ran = dir.json(&format!("load {} -R 50 -d 1s --warmup 300ms --arrivals uniform --time-events", server.url()));
-    // While the hypervisor takes CPU time, an idle core wakes milliseconds late.
-    let late = if ran.out.contains("\"steal_time\"") { 10.0 } else { 1.0 };
-    ran.within("classes.first_byte.latency_ms.p50", 0.0..late);
-    ran.within("classes.first_event.latency_ms.p50", 50.0..50.0 + late);
-    ran.within("classes.event_gap.latency_ms.p50", 19.0..21.0).within("latency_ms.p50", 250.0..250.0 + 2.0 * late);
+    ran.within("classes.first_byte.latency_ms.p50", 0.0..1.0).within("classes.first_event.latency_ms.p50", 50.0..51.0);
+    ran.within("classes.event_gap.latency_ms.p50", 19.0..21.0).within("latency_ms.p50", 250.0..252.0);
     ran.has("requests.ok", 50).has("classes.first_event.requests.ok", 50).has("classes.event_gap.requests.ok", 500);
     ran.within("streams.events_per_second", 520.0..580.0).within("streams.mean_open", 12.0..13.0);
 }

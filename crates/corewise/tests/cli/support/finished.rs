@@ -26,7 +26,8 @@ impl From<Child> for Finished {
         let output = child.wait_with_output().unwrap();
         let (out, err) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
         // `scripts/test` looks for this line in the output of a test that failed.
-        if err.contains("the generator could not keep up") && !WAS_STALLED.replace(true) {
+        let was_stalled = err.contains("the generator could not keep up") || out.contains("\"steal_time\"");
+        if was_stalled && !WAS_STALLED.replace(true) {
             println!("The generator was stalled in this test.");
         }
         let json = if out.starts_with('{') { checked(&out) } else { Value::Null };
