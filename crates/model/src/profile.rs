@@ -19,6 +19,9 @@ pub struct CpuProfile {
     pub frames: Vec<StackFrame>,
     /// The call chains of each tier.
     pub chains: BTreeMap<String, Vec<CallChain>>,
+    /// How many processes each tier started meanwhile.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub forks: BTreeMap<String, u64>,
 }
 
 /// What a profile measures work in.

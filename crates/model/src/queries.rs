@@ -25,8 +25,7 @@ pub struct QueryCost {
     pub calls_per_request: f64,
     /// The elapsed time in the database, without the network and the application's driver.
     pub ms_per_request: f64,
-    /// That time as a share of a request's time in the application's workers or, unless those block on their queries,
-    /// of the mean latency. Null if no latency was measured.
+    /// That time as a share of a request's time in the application's workers. Null unless those block on their queries.
     pub share: Option<Share>,
     /// Whether it reads or writes rows so many times for each request that it is likely an N+1 query.
     pub n_plus_one: bool,

@@ -11,7 +11,7 @@ use super::scrub::Secrets;
 /// The most characters of a response's body in an example.
 const EXAMPLE_LENGTH: usize = 200;
 /// Further headers whose values describe the message or the program, and never the user.
-const PLAIN_HEADERS: &str = "allow content-length date expires keep-alive last-modified retry-after server \
+const PLAIN_HEADERS: &str = "allow content-length date expires keep-alive last-modified referrer-policy retry-after server \
     transfer-encoding user-agent vary x-content-type-options x-frame-options";
 const REDIRECT: &str = "redirects to ";
 

@@ -150,7 +150,7 @@ pub struct AtCapacity {
     /// The requests sent to each address, if the target's name has several.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub addresses: BTreeMap<String, u64>,
-    /// Each tier's CPU use in the nearest of them, as a share of its CPUs. Null if unknown.
+    /// Each tier's CPU use at the capacity, from the trials near it, as a share of its CPUs. Null if unknown.
     pub tier_cpu: BTreeMap<String, Option<Share>>,
     #[serde(default)]
     pub generators: Vec<GeneratorSummary>,

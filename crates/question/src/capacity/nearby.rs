@@ -33,6 +33,11 @@ pub fn figures_at(level: f64, requests_per_second: f64, evidence: &Evidence) -> 
     let bits_each = 8.0 * Share::of(measured.bytes as f64, measured.completed as f64).0;
     let slos = std::slice::from_ref(evidence.slo);
     let latencies = |tally: &Tally| Latencies::new(&tally.latency(), slos);
+    let around = near(level, evidence, |_| true);
+    let of_tier = |name: String| {
+        let share = share_at(requests_per_second, &around, |measured| *measured.tier_cpu().get(&name)?);
+        (name, share)
+    };
     Some(AtCapacity {
         requests_per_second,
         megabits_per_second: requests_per_second * bits_each / 1e6,
@@ -44,7 +49,7 @@ pub fn figures_at(level: f64, requests_per_second: f64, evidence: &Evidence) -> 
         requests: measured.classes.iter().map(|class| (class.name.clone(), (&class.observed).into())).collect(),
         addresses: measured.addresses.clone(),
         latency_ms: measured.classes.iter().map(|class| (class.name.clone(), latencies(&class.observed))).collect(),
-        tier_cpu: measured.tier_cpu(),
+        tier_cpu: measured.tier_cpu().into_keys().map(of_tier).collect(),
         generators: GeneratorSummary::by_host(&measured.generators),
     })
 }

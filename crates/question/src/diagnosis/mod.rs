@@ -164,7 +164,7 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
     found.sort_by_key(|finding| finding.code);
     found.dedup_by_key(|finding| finding.code);
     found.extend(found.is_empty().then(|| none_fits(&view)));
-    found.into_iter().map(|finding| tiers::with_tier(&view, finding)).collect()
+    found.into_iter().map(|finding| tiers::with_forks(&view, tiers::with_tier(&view, finding))).collect()
 }
 
 /// The findings that hold for enough of the trials' time, by rank, each with the figures of its busiest trial.

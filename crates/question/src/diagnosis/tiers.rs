@@ -4,9 +4,35 @@ use std::collections::BTreeMap;
 
 use corewise_model::finding::{Finding, FindingCode};
 use corewise_model::profile_costs::FunctionCost;
-use corewise_model::units::Share;
+use corewise_model::units::{Share, significant};
 
-use super::view::{TrialView, known, max_by_value};
+use super::view::{TierView, TrialView, known, max_by_value};
+
+/// Starting a process takes milliseconds, so a tier that starts so many for each second of its CPU time spends much on that.
+const MANY_FORKS: f64 = 10.0;
+/// Fewer may be a pool that is still growing.
+const MIN_FORKS: u64 = 50;
+
+/// Adds a tier that keeps starting processes to a finding about CPU time.
+pub fn with_forks(view: &TrialView, mut finding: Finding) -> Finding {
+    let is_about_cpu = matches!(finding.code, FindingCode::CpuBound | FindingCode::SaturatedTier);
+    let Some(profile) = view.measured.profile.as_ref().and_then(known).filter(|_| is_about_cpu) else { return finding };
+    let forks = |tier: &TierView| profile.forks.get(tier.name).copied().filter(|&forks| forks >= MIN_FORKS);
+    let per_second = |tier| Some((tier, forks(tier)? as f64 / profile.duration.as_secs_f64()));
+    let often = view.tiers.iter().filter_map(per_second).filter(|(tier, rate)| *rate >= MANY_FORKS * tier.used);
+    if let Some((tier, rate)) = max_by_value(often, |&(_, rate)| rate) {
+        let (name, each) = (tier.name, significant(rate / view.measured.achieved().0, 2));
+        finding.message += &format!(" The {name} tier keeps starting processes: {each} for each request.");
+        let remedy = match tier.is_backend {
+            true => {
+                format!("Keep the application's connections to the {name} tier open, in a pool that does not shrink.")
+            }
+            false => "Keep processes for longer, in a pool that does not shrink.".to_owned(),
+        };
+        finding.remedy = format!("{remedy} {}", finding.remedy);
+    }
+    finding
+}
 
 /// Adds the tier that used the most CPU time to a finding about the server that names no tier.
 pub fn with_tier(view: &TrialView, mut finding: Finding) -> Finding {

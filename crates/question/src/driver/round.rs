@@ -45,8 +45,6 @@ const QUEUE_SECONDS: f64 = 0.25;
 const INTERLEAVED_QUEUE_SECONDS: f64 = 0.008;
 /// The fewest and the most connections of a closed loop, for each CPU of the server.
 const CONNECTIONS_PER_CPU: Range<f64> = 8.0..64.0;
-/// A server that takes turns on one CPU needs only this many for each request that it has in flight without queueing.
-const CONNECTIONS_PER_REQUEST_IN_FLIGHT: f64 = 4.0;
 /// If the generator was no busier than this under saturation, in CPUs, one event loop is enough.
 const ONE_LOOP_BUSY: f64 = 0.4;
 /// The most of the budget that new visitors may take to reach their places in their scripts, after each start.
@@ -212,18 +210,12 @@ impl<'a> Round<'a> {
             let last = trials.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
             last.is_some_and(|trial| trial.is_server_full())
         };
-        let takes_short_turns = self.group.len() > 1 && self.trials.iter().all(is_full);
-        let wanted = match takes_short_turns {
+        let wanted = match self.group.len() > 1 && self.trials.iter().all(is_full) {
             true => fastest * INTERLEAVED_QUEUE_SECONDS,
             false => 1.5 * fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS)),
         };
         // No request may wait for much longer than a second on the slowest.
         let least = (CONNECTIONS_PER_CPU.start * cpus).min(self.slowest().max(2.0));
-        // Over several CPUs, so few connections would spread unevenly.
-        let least = match takes_short_turns && cpus == 1.0 && purpose != TrialPurpose::WarmUp {
-            true => least.min(CONNECTIONS_PER_REQUEST_IN_FLIGHT * fastest.mul_add(self.longest_delay(), 1.0)),
-            false => least,
-        };
         let most = (CONNECTIONS_PER_CPU.end * cpus.sqrt()).min(self.slowest()).max(least);
         // The steps of a warm-up are compared, so they must be alike.
         let connections = Count(if purpose == TrialPurpose::WarmUp { least } else { wanted.clamp(least, most) } as u32);

@@ -149,16 +149,22 @@ impl<'a> MixSteps<'a> {
                 Some(Interval::from(mean).map(|value| value.max(0.0))).filter(|_| mean.half_width.is_finite())
             };
             let millis = |cycles: &[Vec<f64>]| Some(mean(cycles)?.map(|seconds| 1e3 * seconds));
+            let cpu_ms = millis(&costs)?;
+            // Where noise makes one tier's cost negative, the others' would exceed the whole.
+            let capped = |it: Interval| {
+                let estimate = it.estimate_or_low().min(cpu_ms.estimate_or_low());
+                Interval { estimate: Some(estimate), low: it.low.min(estimate), ..it }
+            };
             let share = mean(&shares)?.map(|share| share.min(1.0));
             Some(EndpointCost {
                 class: class.clone(),
                 request_share: Share(*request_share),
                 cpu_share: Share(share.estimate_or_low()),
                 cpu_share_interval: share,
-                cpu_ms: millis(&costs)?,
+                cpu_ms,
                 tier_cpu_ms: by_tier
                     .iter()
-                    .filter_map(|(tier, costs)| Some(((*tier).clone(), millis(costs)?)))
+                    .filter_map(|(tier, costs)| Some(((*tier).clone(), capped(millis(costs)?))))
                     .collect(),
                 capacity_if_halved: capacity.map(|capacity| capacity / (1.0 - share.estimate_or_low() / 2.0)),
             })

@@ -141,6 +141,7 @@ pub mod tests {
             period: 1.0,
             duration: Default::default(),
             with_kernel: true,
+            forks: [].into(),
             frames: names.iter().map(frame).collect(),
             chains: [("app".to_owned(), stacks.iter().map(chain).collect())].into(),
         }

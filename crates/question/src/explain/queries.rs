@@ -22,7 +22,7 @@ pub fn costs(trial: &Trial) -> Vec<QueryCost> {
     // A request that failed may have run its queries too.
     let requests = (measured.completed + observed.errors()) as f64;
     let in_workers = TrialView::of(trial).and_then(|view| worker_seconds(&view)).map(|seconds| seconds / requests);
-    let request_time = observed.ok.mean().map(|mean| mean.as_secs_f64().min(in_workers.unwrap_or(f64::INFINITY)));
+    let request_time = observed.ok.mean().zip(in_workers).map(|(mean, in_workers)| mean.as_secs_f64().min(in_workers));
     let mut totals = BTreeMap::<(&str, &str), (f64, f64)>::new();
     for one in &measured.statements {
         let sum = totals.entry((&one.tier, &one.statement)).or_default();

@@ -313,3 +313,18 @@ fn a_stalled_trial_is_not_the_representative_one() {
     let [healthy, stalled] = [1000, 0].map(|rate| Machine { rate, ..Machine::new(&[1.0]) }.trial());
     assert_eq!(DeploymentTrials::of([&stalled, &healthy, &stalled], None).representative(), Some(&healthy));
 }
+
+#[test]
+fn a_tier_that_keeps_starting_processes_is_named() {
+    let message = |forks| {
+        let mut machine = Machine::new(&[1.0; 2]).with_profile(&[("work", 2000)]);
+        machine.profile.as_mut().unwrap().forks = [("server".to_owned(), forks)].into();
+        explain(None, &machine).remove(0).message
+    };
+    assert!(
+        message(400).ends_with("The server tier keeps starting processes: 0.4 for each request."),
+        "{}",
+        message(400)
+    );
+    assert!(!message(8).contains("processes"));
+}

@@ -124,6 +124,7 @@ impl Machine {
             period: 1e6,
             duration: SECOND,
             with_kernel: true,
+            forks: [].into(),
             frames,
             chains,
         };

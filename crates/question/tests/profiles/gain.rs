@@ -29,7 +29,15 @@ fn trial(requests: u64, paths: &[(&str, u64)]) -> Measurement {
     let chains =
         paths.iter().map(|(path, samples)| CallChain(*samples, path.split(' ').map(&mut place).collect())).collect();
     let (duration, chains) = (Span::from_secs(10.0), [("web".to_owned(), chains)].into());
-    let profile = CpuProfile { unit: CostUnit::Cycles, period: 1000.0, duration, with_kernel: true, frames, chains };
+    let profile = CpuProfile {
+        unit: CostUnit::Cycles,
+        period: 1000.0,
+        duration,
+        with_kernel: true,
+        frames,
+        chains,
+        forks: [].into(),
+    };
     Measurement { duration, completed: requests, profile: Some(Reading::Value(profile)), ..Measurement::default() }
 }
 

@@ -274,3 +274,10 @@ fn a_lenient_slo_on_constant_service_times_gives_no_more_than_the_server_complet
     let runs = Kind { slo: "p90<500ms", budget: 8.0, truth: 1000.0, ..NODE }.run(10);
     assert!(runs.quantile(0.95, |interval| interval.estimate) < 1015.0);
 }
+
+#[test]
+fn the_cpu_use_of_the_tiers_adds_up_to_the_servers() {
+    let result = &SLOW.run(1).results[0];
+    let objective = &details(result).objectives[0];
+    assert_eq!(objective.at_capacity.as_ref().unwrap().tier_cpu["web"], objective.server_cpu);
+}

@@ -1,12 +1,13 @@
 //! How often `compare` is right, and what it says where it cannot know.
 
 use corewise_model::deployment::Deployment;
+use corewise_model::load::Load;
 use corewise_model::measurement::ClassTally;
 use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
-use corewise_model::units::{Rate, Share, Span};
+use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
 
@@ -476,4 +477,14 @@ fn a_run_resumes_at_any_round_and_more_budget_adds_starts() {
     question.search.budget = Span::from_secs(60.0);
     let starts = [&result, &ask(&question, &mut lab, &mut history)].map(|result| details(result).starts.unwrap());
     assert!(starts[1] >= starts[0] + 4, "{starts:?}");
+}
+
+#[test]
+fn a_slow_server_is_saturated_with_enough_connections_to_show_a_cost_of_concurrency() {
+    let slow = Server::steady(40.0);
+    let (_, history) =
+        lab([slow; 2], 1).ask(&CompareQuestion { search: crate::question("p95<200ms", 60.0, 1), ..question(1) });
+    let saturated = Vec::from_iter(history.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Saturate));
+    // The SLO allows about so many requests in flight.
+    assert!(!saturated.is_empty() && saturated.iter().all(|it| it.spec.load == Load::Connections(Count(8))));
 }

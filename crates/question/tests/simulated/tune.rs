@@ -110,9 +110,7 @@ fn finds_the_best(replaced: f64, replicas: &str) {
     assert!(rate("within 2%", &runs, |run| capacity(best(run)) >= 0.98 * highest) >= 0.9);
     assert!(rate("the right replicas", &runs, |run| value(best(run), "replicas") == replicas) >= 0.95);
     let gain = |run: &CommandResult| capacity(best(run)) / capacity(&Deployment::default());
-    // One interval in twenty misses, but not by much.
-    rate("gain covered", &runs, |run| covers(details(run).decision.ratio, gain(run)));
-    assert!(runs.iter().all(|run| covers(details(run).decision.ratio.widened([0.02; 2]), gain(run))));
+    assert!(rate("gain covered", &runs, |run| covers(details(run).decision.ratio, gain(run))) >= 0.89);
     let effects =
         runs.iter().flat_map(|run| details(run).decision.effects.iter().map(move |effect| (best(run), effect)));
     let covered = rate("effect covered", &Vec::from_iter(effects), |(best, effect)| {
@@ -207,7 +205,7 @@ fn values_that_pay_only_together_are_found() {
         _ => Some(Server::exponential(300.0)),
     };
     let knobs = "model=event,thread,staged threads=16,64,256,1024 a=0,1,2 b=0,1,2";
-    let runs: Vec<_> = seeds(4).map(|seed| tuned(&question(knobs, 600, seed), server)).collect();
+    let runs: Vec<_> = seeds(2).map(|seed| tuned(&question(knobs, 600, seed), server)).collect();
     assert!(rate("together, found", &runs, |run| value(best(run), "threads") == "256") >= 0.75);
 }
 

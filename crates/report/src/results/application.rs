@@ -74,8 +74,8 @@ fn endpoints(result: &ExplainResult) -> Option<Summary> {
     let top = result.endpoints.first()?;
     let tiers = Vec::from_iter(top.tier_cpu_ms.keys().filter(|_| top.tier_cpu_ms.len() > 1));
     let row = |it: &EndpointCost| {
-        let by_tier =
-            tiers.iter().map(|tier| or_dash(it.tier_cpu_ms.get(*tier).map(|ms| milliseconds(ms.estimate_or_low()))));
+        let known = |tier: &str| Some(it.tier_cpu_ms.get(tier)?.estimate_or_low()).filter(|&ms| ms > 0.0);
+        let by_tier = tiers.iter().map(|tier| or_dash(known(tier).map(milliseconds)));
         let cells = [
             it.class.clone(),
             percent(it.request_share.0),

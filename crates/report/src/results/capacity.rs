@@ -41,8 +41,7 @@ fn summary(objective: &SloCapacity, search: Option<&CapacityResult>, error: Opti
             facts.extend(at.filter(|at| at.streams.is_some()).map(|at| streams(at.streams)));
             facts.extend(at.filter(|at| !at.addresses.is_empty()).map(|at| addresses(&at.addresses)));
             facts.extend(cpu_use(objective.server_cpu, objective.generator_cpu));
-            facts
-                .extend(at.and_then(|at| Some(("CPU by tier", format!("{}, at {}", by_tier(&at.tier_cpu)?, at.load)))));
+            facts.extend(at.and_then(|at| Some(("CPU by tier", by_tier(&at.tier_cpu)?))));
             let (value, aside) = capacity_parts(capacity);
             let tone = if capacity.interval.high.is_some() { Verdict::Pass } else { Verdict::Invalid };
             let subject = if capacity.unit == LoadUnit::Speed { "This stack carries" } else { "The capacity is" };

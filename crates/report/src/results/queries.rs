@@ -1,7 +1,7 @@
 //! The SQL statements that `explain` found.
 
 use corewise_model::queries::QueryCost;
-use corewise_model::text::keep_start;
+use corewise_model::text::keep_end;
 use corewise_model::units::significant;
 use corewise_model::verdict::Verdict;
 
@@ -61,5 +61,8 @@ fn shortened(statement: &str) -> String {
         }
         _ => statement.to_owned(),
     };
-    keep_start(&statement, MAX_STATEMENT_LENGTH)
+    // Statements on the same tables differ in their conditions, at the end.
+    let (start, end) =
+        statement.split_at(statement.char_indices().nth(MAX_STATEMENT_LENGTH / 2).map_or(statement.len(), |it| it.0));
+    start.to_owned() + &keep_end(end, MAX_STATEMENT_LENGTH / 2)
 }

@@ -60,6 +60,7 @@ fn processes_that_live_for_milliseconds_are_followed() {
     let profiled = Subject::doing("spawn").profile(1.0);
     profiled.has(";main;serve;", 0.4..=1.0).has("[unknown]", 0.0..=0.05);
     assert!(profiled.profile.samples() as f64 > 60.0 * profiled.cpu_seconds, "{profiled:?}");
+    assert!(profiled.profile.forks["app"] > 5, "{profiled:?}");
 }
 
 #[test]

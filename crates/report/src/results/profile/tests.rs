@@ -23,7 +23,15 @@ fn trial(completed: u64, paths: &[(&str, u64)]) -> Measurement {
     };
     let chains = paths.iter().map(|(path, samples)| CallChain(*samples, path.split(';').map(&mut place).collect()));
     let (duration, chains) = (Span::from_secs(10.0), [("web".to_owned(), chains.collect())].into());
-    let profile = CpuProfile { unit: CostUnit::Nanoseconds, period: 1e7, duration, with_kernel: true, frames, chains };
+    let profile = CpuProfile {
+        unit: CostUnit::Nanoseconds,
+        period: 1e7,
+        duration,
+        with_kernel: true,
+        frames,
+        chains,
+        forks: [].into(),
+    };
     Measurement { duration, completed, profile: Some(Reading::Value(profile)), ..Measurement::default() }
 }
 

@@ -13,6 +13,7 @@ mod rings;
 pub mod unwind;
 mod waits;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -77,6 +78,7 @@ impl StackSampler {
             interpreted: InterpretedProcesses::default(),
             reads_stacks: false,
             waits: WaitSampler::default(),
+            forks: BTreeMap::new(),
             taken: 0,
             lost: 0,
         };
@@ -129,6 +131,7 @@ struct RecordReader {
     /// Whether the threads that read Python and PHP stacks have been started.
     reads_stacks: bool,
     waits: WaitSampler,
+    forks: BTreeMap<String, u64>,
     /// Records of any kind since the interval began, as the kernel does not say which kind it lost.
     taken: u64,
     lost: u64,
@@ -151,6 +154,9 @@ impl RecordReader {
                 PerfRecord::Forked { parent, child } => {
                     self.processes.forked(parent, child);
                     self.interpreted.forked(parent, child);
+                    if let Some(process) = self.processes.find(child).filter(|_| (from..until).contains(&time)) {
+                        *self.forks.entry(self.tiers[process.tier].clone()).or_default() += 1;
+                    }
                 }
                 PerfRecord::Executed { pid } => {
                     self.processes.executed(pid);
@@ -201,7 +207,7 @@ impl RecordReader {
         drop(self.rings);
         let (frames, chains, unnamed) = self.chain_counts.finish(self.processes.modules());
         let duration = Span(Duration::from_nanos(until.min(now()).saturating_sub(from)));
-        let profile = CpuProfile { unit, period, duration, with_kernel, frames, chains };
+        let profile = CpuProfile { unit, period, duration, with_kernel, frames, chains, forks: self.forks };
         // Where all were lost, the doubt below says so.
         if profile.samples() == 0 && self.lost == 0 {
             return Err("it used too little CPU time for a single sample".to_owned());

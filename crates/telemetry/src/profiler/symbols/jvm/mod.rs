@@ -108,6 +108,7 @@ mod tests {
                 period: 1.0,
                 duration,
                 with_kernel: true,
+                forks: [].into(),
                 frames,
                 chains,
             })
