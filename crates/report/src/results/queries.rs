@@ -66,3 +66,15 @@ fn shortened(statement: &str) -> String {
         statement.split_at(statement.char_indices().nth(MAX_STATEMENT_LENGTH / 2).map_or(statement.len(), |it| it.0));
     start.to_owned() + &keep_end(end, MAX_STATEMENT_LENGTH / 2)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_statement_keeps_its_table_and_its_conditions() {
+        let shown = shortened(&format!("SELECT id FROM entrées{} WHERE id = ?", " JOIN é ON a = b".repeat(20)));
+        assert!(shown.starts_with("SELECT id FROM entrées JOIN") && shown.ends_with(" WHERE id = ?"), "{shown}");
+        assert_eq!(shown.chars().count(), MAX_STATEMENT_LENGTH);
+    }
+}
