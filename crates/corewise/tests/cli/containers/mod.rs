@@ -8,7 +8,8 @@ use rustix::process::Signal;
 use self::podman::Podman;
 use crate::support::{Finished, TestDir, signal, wait_until};
 
-/// Each request writes to the bind mount and the volume, and calls `store` by its container's fixed name.
+/// Each request writes to the bind mount and the volume, and calls `store` by its container's fixed name. It tries
+/// again, since Podman's name server restarts whenever a container exits.
 const COMPOSE: &str = r#"
 services:
   web:
@@ -21,7 +22,7 @@ services:
       TOKEN: ${TOKEN}
       ON_REQUEST: |
         echo changed >/data/file; touch /cache/written
-        echo "$$WORKERS $$(cat /data/seed /cache/late) $$HTTP_HOST $$(wget -qO- shop-store.dns.podman)"
+        echo "$$WORKERS $$(cat /data/seed /cache/late) $$HTTP_HOST $$(until wget -qO- shop-store.dns.podman; do :; done)"
     volumes: ["./data:/data", "cache:/cache"]
     depends_on:
       store: {condition: service_healthy}
@@ -35,9 +36,11 @@ volumes:
   cache: {name: shop-cache}
 "#;
 /// A database without a health check, which listens after `web` does. It exits at the first request.
+/// It has a network of its own, since a bridge can change its MAC address when a container leaves, which stalls the others.
 const LATE: &str = r#"  late:
     image: localhost/web
     expose: [5432]
+    networks: [apart]
     volumes: ["cache:/cache"]
     command: [sh, -c, "sleep 3; echo late >/cache/late; httpd -p 5432; until [ -e /cache/written ]; do sleep 0.1; done"]
 "#;
@@ -65,7 +68,8 @@ fn measurement(podman: &Podman, run: &str) -> Measurement {
 fn a_compose_file_is_measured_and_the_users_data_is_left_alone() {
     let (podman, before) = beside_a_running_copy();
     let file = COMPOSE.replace("depends_on:", "depends_on:\n      late: {condition: service_started}");
-    podman.dir.write("compose.yaml", file.replace("  store:\n", &format!("{LATE}  store:\n")));
+    let file = file.replace("  store:\n", &format!("{LATE}  store:\n"));
+    podman.dir.write("compose.yaml", file + "networks:\n  apart:\n");
     let workload =
         "format_version = 1\n[[request]]\npath = '/cgi-bin/run'\ncontains = '3 seededlate localhost:80 hello'";
     podman.dir.write("load.toml", workload);
