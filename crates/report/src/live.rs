@@ -2,7 +2,7 @@
 
 use corewise_model::slo::Slo;
 use corewise_model::timeline::TimelinePoint;
-use corewise_model::units::readable_number;
+use corewise_model::units::{Share, readable_number};
 
 use crate::format::{cpu_share, milliseconds, or_dash};
 use crate::trial::Metric;
@@ -25,10 +25,25 @@ fn figures(point: &TimelinePoint, slos: &[Slo]) -> [(String, Option<f64>, String
     ]
 }
 
-/// One second's figures.
-pub fn live_line(point: &TimelinePoint, slos: &[Slo]) -> String {
-    let cells: String = figures(point, slos).map(|(name, _, text)| format!("  {name} {text:>8}")).concat();
-    format!("{:>5} s{cells}", point.second + 1.0)
+/// The figures of some seconds: their means, and the latency of the slowest, since percentiles have no mean.
+pub fn live_line(points: &[TimelinePoint], slos: &[Slo]) -> Option<String> {
+    let (statistic, end) = (Metric::overall(slos).statistic, points.last()?.second + 1.0);
+    let mean = |figure: fn(&TimelinePoint) -> Option<f64>| {
+        let known = Vec::from_iter(points.iter().filter_map(figure));
+        (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64)
+    };
+    let latency = |point: &&TimelinePoint| point.latency_ms.get(statistic).unwrap_or_default();
+    let all = TimelinePoint {
+        offered: mean(|it| Some(it.offered))?,
+        achieved: mean(|it| Some(it.achieved))?,
+        errors: mean(|it| Some(it.errors))?,
+        server_cpu: mean(|it| Some(it.server_cpu?.0)).map(Share),
+        ..points.iter().max_by(|one, other| latency(one).total_cmp(&latency(other)))?.clone()
+    };
+    let mut figures = figures(&all, slos);
+    figures[2].0.insert_str(0, "worst ");
+    let cells: String = figures.map(|(name, _, text)| format!("  {name} {text:>8}")).concat();
+    Some(format!("{end:>5} s{cells}"))
 }
 
 /// A line for each figure, with its latest value and its course over `points`. Each ends in a newline.
@@ -48,9 +63,23 @@ pub fn live_view(points: &[TimelinePoint], slos: &[Slo]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use corewise_model::tally::Tally;
+    use std::time::Duration;
+
+    use corewise_model::tally::{RequestOutcome, Tally};
 
     use super::*;
+
+    #[test]
+    fn a_line_shows_the_errors_and_the_slow_second_that_came_since_the_last() {
+        let point = |second: f64, failed, millis| {
+            let mut requests = Tally { failed, ..Tally::COARSE };
+            (0..1000).for_each(|_| requests.record(RequestOutcome::Ok(Duration::from_millis(millis))));
+            TimelinePoint::new(second, 1.0, &requests, 1000, &[])
+        };
+        let line = live_line(&[point(3.0, 4, 900), point(4.0, 0, 10)], &[]).unwrap();
+        let words = Vec::from_iter(line.split_whitespace()).join(" ");
+        assert_eq!(words, "5 s offered 1,002/s achieved 1,000/s worst p99 900 ms errors 2/s cpu -");
+    }
 
     #[test]
     fn a_rate_that_falls_behind_the_offered_one_is_drawn_lower() {

@@ -19,8 +19,9 @@ use crate::output::note;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(500);
 const BAR_WIDTH: usize = 24;
 const MAX_NAMED_HOSTS: usize = 4;
-/// Routine rounds are shown at most this often.
+/// Routine rounds are shown at most this often, and those of an inspection, whose figures say little, even less often.
 const LINE_INTERVAL: Duration = Duration::from_secs(1);
+const INSPECTION_LINE_INTERVAL: Duration = Duration::from_secs(10);
 /// Where the name of a trial's deployment begins on its line, and the most characters that it takes.
 const NAME_COLUMN: usize = 68;
 const MAX_NAME_LENGTH: usize = 30;
@@ -37,6 +38,8 @@ pub struct Progress {
     shown: Option<(Instant, TrialPurpose)>,
     /// The latest seconds of a load test, or the latest trials of a search.
     recent: Vec<TimelinePoint>,
+    /// The seconds of a load test since its last line.
+    unshown: Vec<TimelinePoint>,
     metrics: Option<MetricsServer>,
 }
 
@@ -68,7 +71,8 @@ impl Progress {
         if !bar.is_hidden() {
             bar.enable_steady_tick(REDRAW_INTERVAL);
         }
-        Self { bar, stage: None, heading: Deployment::default(), shown: None, recent: Vec::new(), metrics }
+        let (stage, heading, shown, recent, unshown) = Default::default();
+        Self { bar, stage, heading, shown, recent, unshown, metrics }
     }
 
     /// Shows the heading of a new stage, and of a new deployment that has the round to itself.
@@ -78,6 +82,7 @@ impl Progress {
             self.line(stage.title());
         }
         self.stage = spec.stage;
+        self.unshown.clear();
         if round.len() == 1 && spec.deployment != self.heading && is_new(&spec.deployment) {
             self.line(&printable(&format!("   {}", spec.deployment)));
             self.heading = spec.deployment.clone();
@@ -89,8 +94,10 @@ impl Progress {
     /// Shows one more second of a trial. Where there is no terminal, that is a line every so often.
     pub fn end_second(&mut self, point: TimelinePoint, spec: &TrialSpec, slos: &[Slo]) {
         let interval = (spec.duration.as_secs() / MAX_PLAIN_LINES).max(MIN_PLAIN_SECONDS);
-        if self.bar.is_hidden() && (point.second as u64 + 1).is_multiple_of(interval) {
-            note(&live_line(&point, slos));
+        self.unshown.push(point.clone());
+        if (point.second as u64 + 1).is_multiple_of(interval) {
+            let line = live_line(&std::mem::take(&mut self.unshown), slos);
+            line.iter().filter(|_| self.bar.is_hidden()).for_each(|line| note(line));
         }
         self.add_point(point, &spec.deployment, slos);
     }
@@ -112,11 +119,13 @@ impl Progress {
             let point = TimelinePoint::new(0.0, it.duration.as_secs_f64(), &it.observed(None), it.completed, slos);
             self.add_point(TimelinePoint { server_cpu: it.server_cpu(), ..point }, &trial.spec.deployment, slos);
         }
+        let is_inspection = purpose == TrialPurpose::Inspect;
         let is_routine = |trial: &Trial| {
             let is_ok = trial.measurement().is_some_and(|measured| measured.failures.is_empty());
-            is_ok && trial.spec.flow.is_some() && trial.plan.is_none()
+            is_ok && (is_inspection || trial.spec.flow.is_some()) && trial.plan.is_none()
         };
-        if self.shown.is_some_and(|(at, last)| last == purpose && at.elapsed() < LINE_INTERVAL)
+        let interval = if is_inspection { INSPECTION_LINE_INTERVAL } else { LINE_INTERVAL };
+        if self.shown.is_some_and(|(at, last)| last == purpose && at.elapsed() < interval)
             && trials.iter().all(is_routine)
         {
             return;

@@ -188,9 +188,7 @@ fn request_counts(RequestCounts { scheduled, ok, failed, timed_out, unsent }: Re
 
 fn table(result: &LoadResult) -> Vec<Vec<String>> {
     let has_classes = result.classes.len() > 1;
-    // Where the other classes are only times within responses, the row of this one would repeat the first.
-    let repeats_first = |name: &str, requests: RequestCounts| name == "all" && requests == result.all.requests;
-    let classes = result.classes.iter().filter(|(name, class)| has_classes && !repeats_first(name, class.requests));
+    let classes = result.classes.iter().filter(|_| has_classes);
     let classes = classes.map(|(name, class)| (name.as_str(), &class.latency_ms, Some(class.requests)));
     let all = ("Latency", &result.all.latency_ms, has_classes.then_some(result.all.requests));
     latency_table("", [all].into_iter().chain(classes).chain([("Generator lag", &result.lag_ms, None)]), &slos(result))
