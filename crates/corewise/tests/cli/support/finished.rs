@@ -28,7 +28,7 @@ impl From<Child> for Finished {
         // `scripts/test` looks for this line in the output of a test that failed.
         let was_stalled = err.contains("the generator could not keep up") || out.contains("\"steal_time\"");
         if was_stalled && !WAS_STALLED.replace(true) {
-            println!("The generator was stalled in this test.");
+            println!("The machine stalled the generator or had steal time in this test.");
         }
         let json = if out.starts_with('{') { checked(&out) } else { Value::Null };
         Self { code: output.status.code(), out, err, json }
