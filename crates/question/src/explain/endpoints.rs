@@ -174,3 +174,37 @@ impl<'a> MixSteps<'a> {
         all
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use corewise_model::measurement::{ClassTally, TierCpuUsage};
+    use corewise_model::reading::Reading;
+    use corewise_model::tally::Tally;
+
+    use super::*;
+
+    #[test]
+    fn no_tier_costs_more_than_its_endpoint_where_another_comes_out_negative() {
+        let step = |lists, items, database| {
+            let class = |name: &str, failed| ClassTally::new(name.to_owned(), Tally { failed, ..Tally::COARSE });
+            let tier = |name: &str, share| TierCpuUsage {
+                name: name.to_owned(),
+                host: String::new(),
+                cpus: [0].into_iter().collect(),
+                cpu: Reading::Value(Share(share)),
+            };
+            Measurement {
+                duration: Span::from_secs(1.0),
+                classes: vec![class("list", lists), class("item", items)],
+                tiers: vec![tier("app", 0.5), tier("database", database)],
+                ..Measurement::default()
+            }
+        };
+        let steps = [step(100, 10, 0.0), step(10, 100, 0.5)];
+        let classes = vec![("list".to_owned(), 0.5), ("item".to_owned(), 0.5)];
+        let list = &MixSteps { classes, cycles: vec![steps.iter().collect(); MIN_CYCLES] }.endpoints(None)[1];
+        // The fit has 4.55 ms in the application, and -0.51 ms in the database.
+        assert!((list.cpu_ms.estimate_or_low() - 4.04).abs() < 0.01, "{list:?}");
+        assert_eq!(["app", "database"].map(|it| list.tier_cpu_ms[it].estimate), [list.cpu_ms.estimate, Some(0.0)]);
+    }
+}
