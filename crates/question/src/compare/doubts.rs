@@ -1,6 +1,7 @@
 //! The doubts about several deployments that were measured against each other.
 
 use corewise_model::doubts::{Doubt, DoubtCode};
+use corewise_model::results::compare::Metric;
 use corewise_model::results::{Interval, LimitedBy};
 use corewise_model::trial::Trial;
 use corewise_model::units::Share;
@@ -12,6 +13,8 @@ use crate::estimate::resample::half_width;
 
 /// An undecided ratio with a larger relative half-width gets a doubt.
 const MAX_HALF_WIDTH: f64 = 0.03;
+/// Where a run would need this many times its budget, another metric is the better remedy.
+const MAX_BUDGET_GROWTH: f64 = 10.0;
 /// A doubt lists at most this many deployments by name.
 const MAX_NAMES: usize = 2;
 
@@ -43,16 +46,19 @@ fn capped(named: &[(String, &Found)], by: LimitedBy) -> Option<Doubt> {
     Some(if by == LimitedBy::MaxRate { Doubt::capped_by_max_rate(&name) } else { Doubt::capped_by_generator(&name) })
 }
 
-/// Doubts a ratio whose wide interval includes `threshold`, after a run of `seconds`. It names a budget only if that
-/// would make it about narrow enough. No budget narrows the `model_error`.
-pub fn wide(ratio: Interval, model_error: f64, threshold: f64, seconds: f64) -> Option<Doubt> {
+/// Doubts a ratio of `metric` whose wide interval includes `threshold`, after a run of `seconds`. It names a budget only if
+/// that would make it about narrow enough. No budget narrows the `model_error`.
+pub fn wide(metric: Metric, ratio: Interval, model_error: f64, threshold: f64, seconds: f64) -> Option<Doubt> {
     let includes_threshold = ratio.high.is_some_and(|high| (ratio.low..=high).contains(&threshold));
     let width = half_width(ratio).filter(|&width| includes_threshold && width > MAX_HALF_WIDTH)?;
     let sampling = (width * width - model_error * model_error).max(0.0).sqrt();
     let (budget, then) = longer_budget(seconds, sampling, MAX_HALF_WIDTH);
     let then = then.hypot(model_error);
+    let is_saturated = matches!(metric, Metric::Throughput | Metric::Cpu);
     Some(match then < 1.5 * MAX_HALF_WIDTH {
-        true => Doubt::wide_ratio(Share(width), budget, Share(then)),
-        false => Doubt::ratio_stays_wide(Share(width)),
+        true if is_saturated || budget.as_secs_f64() < MAX_BUDGET_GROWTH * seconds => {
+            Doubt::wide_ratio(Share(width), budget, Share(then))
+        }
+        _ => Doubt::ratio_stays_wide(Share(width), is_saturated),
     })
 }

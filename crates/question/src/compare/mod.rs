@@ -136,20 +136,18 @@ impl CompareQuestion {
 
     /// Whether the gate is so clear for every candidate that more starts are not needed.
     fn is_clear(&self, driver: &Driver) -> bool {
-        let (Some(tolerance), Some([slo, ..])) = (self.gate.max_regression, driver.slos.as_deref()) else {
-            return false;
-        };
-        let is_clear = |Comparison { checked, paired, .. }: &Comparison| {
-            let widened = checked.candidate.judged_ratio(self.gate.metric).and_then(|ratio| {
-                let estimate = ratio.estimate.filter(|_| paired.starts >= MIN_STARTS)?;
-                Some(ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)))
-            });
-            checked.at_best.max(tolerance.judge(self.gate.metric, widened)) != GateResult::Undecided
+        let (Some(_), Some([slo, ..])) = (self.gate.max_regression, driver.slos.as_deref()) else { return false };
+        let is_clear = |Comparison { mut checked, paired, .. }: Comparison| {
+            for ratio in checked.candidate.ratios_mut() {
+                *ratio = match ratio.estimate.filter(|_| paired.starts >= MIN_STARTS) {
+                    Some(estimate) => ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)),
+                    None => Interval { low: 0.0, high: None, ..*ratio },
+                };
+            }
+            self.gate.judge(&checked) != Some(GateResult::Undecided)
         };
         let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
-        self.candidates
-            .iter()
-            .all(|named| self.comparison(named, &base, &driver.history).as_ref().is_some_and(is_clear))
+        self.candidates.iter().all(|named| self.comparison(named, &base, &driver.history).is_some_and(is_clear))
     }
 
     fn comparison<'a>(
@@ -217,7 +215,7 @@ impl CompareQuestion {
         let threshold = self.gate.max_regression.map_or(1.0, |tolerance| tolerance.limit(self.gate.metric));
         let wide = |Comparison { checked: Checked { candidate, .. }, model_error, .. }: &Comparison| {
             let ratio: Interval = candidate.ratio_of(self.gate.metric).filter(|_| candidate.broken.is_none())?;
-            let doubt = doubts::wide(ratio, *model_error, threshold, seconds(&driver.history))?;
+            let doubt = doubts::wide(self.gate.metric, ratio, *model_error, threshold, seconds(&driver.history))?;
             Some(if all.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
         };
         doubts.extend(all.iter().filter_map(wide));

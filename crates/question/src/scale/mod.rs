@@ -6,6 +6,7 @@ pub mod usl;
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
 use corewise_model::placement::PlacementPlan;
+use corewise_model::results::compare::Metric;
 use corewise_model::results::scale::{
     Die, ScalePoint, ScaleResult, ScaleStep, ScalingCurve, SteadyTrial, varies_quota,
 };
@@ -110,7 +111,9 @@ impl ScaleQuestion {
             };
             point.efficiency = point.speedup.map(|speedup| speedup.map(|speedup| speedup / ideal));
             let speedup = point.speedup.filter(|it| it.high.is_some_and(|high| high > MAX_SPEEDUP_SPREAD * it.low));
-            wide = wide.or_else(|| compare::doubts::wide(speedup?, model_error, speedup?.estimate?, seconds(history)));
+            wide = wide.or_else(|| {
+                compare::doubts::wide(Metric::Capacity, speedup?, model_error, speedup?.estimate?, seconds(history))
+            });
         }
         let plans: Vec<_> = sizes.iter().map(|dies| plan(dies[0].0, history)).collect();
         // A core that the generator shares is not a whole core, so such points stay out of the fit.

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use corewise_model::deployment::Deployment;
 use corewise_model::doubts::Doubt;
 use corewise_model::failure::ServerFailure;
+use corewise_model::results::compare::Metric;
 use corewise_model::results::tune::{
     EffectMetric, MeasuredDeployment, Policy, PolicyMix, RelativeCapacity, SettingEffect, SkippedDeployment, TuneCase,
     TuneResult,
@@ -146,9 +147,9 @@ fn decision(
         .and_then(|key| Some(Doubt::best_at_range_end(key, best.settings.get(key)?.parse().ok()?)));
     let capped = (search.capped > MAX_CAPPED_SHARE).then(|| Doubt::screened_at_generator_limit(search.capped));
     let (unconfirmed, seconds) = (others.first().zip(found.first()), total_time(history).as_secs_f64());
-    let wide = unconfirmed
-        .filter(|_| winner.is_none())
-        .and_then(|(other, &(.., model_error))| compare::doubts::wide(other.ratio, model_error, 1.0, seconds));
+    let wide = unconfirmed.filter(|_| winner.is_none()).and_then(|(other, &(.., model_error))| {
+        compare::doubts::wide(Metric::Capacity, other.ratio, model_error, 1.0, seconds)
+    });
     let own = compare::doubts::of_each(&Vec::from_iter(named), &trials);
     let doubts = untried(case, &tried).into_iter().chain(at_end).chain(own).chain(capped).chain(wide).collect();
     let decision = TuneCase {

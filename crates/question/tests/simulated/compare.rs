@@ -1,13 +1,12 @@
 //! How often `compare` is right, and what it says where it cannot know.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::load::Load;
 use corewise_model::measurement::ClassTally;
 use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
-use corewise_model::units::{Count, Rate, Share, Span};
+use corewise_model::units::{Rate, Share, Span};
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
 
@@ -161,8 +160,9 @@ fn on_a_slow_journey_a_clear_loss_of_throughput_fails_a_gate_on_capacity() {
     let has_failed = |run: &CommandResult| code(run) == Some(ErrorCode::Regression);
     assert!(rate("no change, failed", &same, has_failed) <= 0.05);
     assert!(rate("1.6 times the work, failed", &slower, has_failed) >= 0.95);
-    let reasons = || slower.iter().filter_map(|run| run.error.as_ref());
+    let reasons = || slower.iter().filter(|run| details(run).ended_early).filter_map(|run| run.error.as_ref());
     assert!(reasons().any(|error| error.message.contains("of the baseline's throughput")));
+    assert!(same.iter().flat_map(|run| &run.doubts).any(|doubt| doubt.remedy.contains("--metric throughput")));
 }
 
 #[test]
@@ -482,9 +482,8 @@ fn a_run_resumes_at_any_round_and_more_budget_adds_starts() {
 #[test]
 fn a_slow_server_is_saturated_with_enough_connections_to_show_a_cost_of_concurrency() {
     let slow = Server::steady(40.0);
-    let (_, history) =
-        lab([slow; 2], 1).ask(&CompareQuestion { search: crate::question("p95<200ms", 60.0, 1), ..question(1) });
-    let saturated = Vec::from_iter(history.iter().filter(|trial| trial.spec.purpose == TrialPurpose::Saturate));
-    // The SLO allows about so many requests in flight.
-    assert!(!saturated.is_empty() && saturated.iter().all(|it| it.spec.load == Load::Connections(Count(8))));
+    let question = CompareQuestion { search: crate::question("p95<200ms", 60.0, 1), ..question(1) };
+    // The SLO allows about eight requests in flight. With those the candidate has 0.825 of the throughput, and with four 0.925.
+    let (result, _) = lab([slow, Server { collapse: 1.0, ..slow }], 1).ask(&question);
+    assert!(candidate(&result).throughput_ratio.unwrap().high.unwrap() < 0.9);
 }
