@@ -12,7 +12,7 @@ use corewise_model::units::{Share, readable_time};
 use corewise_model::verdict::Verdict;
 
 use super::bounds;
-use super::nearby::{NEAR_FACTOR, figures_at, near, share_at, shared_tiers};
+use super::nearby::{NEAR_FACTOR, OperatingPoint, near};
 use crate::driver::replicate::trials_of;
 use crate::driver::warm_up::Warming;
 use crate::estimate::Evidence;
@@ -88,10 +88,8 @@ impl<'a> Found<'a> {
     pub fn objective(&self) -> SloCapacity {
         let Self { evidence, capacity, .. } = self;
         let level = capacity.map(|capacity| capacity.interval.estimate_or_low());
-        let at = level.zip(self.rate);
-        let share = |share: fn(&Measurement) -> Option<Share>| {
-            at.and_then(|(level, rate)| share_at(rate, &near(level, evidence, |_| true), share))
-        };
+        let at = level.zip(self.rate).map(|(level, rate)| OperatingPoint::new(level, rate, evidence));
+        let at = at.as_ref();
         let agrees_with_limit = |finding: &Finding| match capacity.map(|capacity| capacity.limited_by) {
             Some(LimitedBy::Server) => true,
             Some(LimitedBy::Generator) => finding.code == FindingCode::Generator,
@@ -111,16 +109,15 @@ impl<'a> Found<'a> {
                 .zip(evidence.scale.hold)
                 .map(|(it, hold)| it.interval.map(|rate| rate * hold.as_secs_f64())),
             limiting_clause: self.clause.filter(|_| has_limit).map(Clause::to_string),
-            server_cpu: share(Measurement::server_cpu),
-            generator_cpu: share(Measurement::generator_busy),
-            at_capacity: at.and_then(|(level, rate)| figures_at(level, rate, evidence)),
+            server_cpu: at.and_then(|at| at.share(Measurement::server_cpu)),
+            generator_cpu: at.and_then(|at| at.share(Measurement::generator_busy)),
+            at_capacity: at.and_then(OperatingPoint::figures),
             finding: level.and_then(finding).filter(agrees_with_limit),
             failures: Failure::merged(self.up_to(beyond).flat_map(|measured| measured.failures.clone())),
             curve: Vec::new(),
             curve_of: None,
             uncertainty: None,
-            shared_tiers: at
-                .map_or_else(Vec::new, |(level, rate)| shared_tiers(level, rate, &near(level, evidence, |_| true))),
+            shared_tiers: at.and_then(OperatingPoint::shared_tiers).unwrap_or_default(),
             sizing: None,
         }
     }
