@@ -13,14 +13,16 @@ pub fn shown_statistics(slos: &[Slo]) -> Vec<Statistic> {
     Latencies::statistics(&[0.5, 0.9, 0.99, 0.999], slos)
 }
 
-/// Leaves out rows without requests and those that repeat the first, and is empty if none is left. `corner` is the top left cell.
+/// Leaves out rows without requests, and those of corewise's own classes that repeat the first. It is empty if none is left.
+/// `corner` is the top left cell.
 pub fn latency_table<'a>(corner: &str, rows: impl Iterator<Item = LatencyRow<'a>>, slos: &[Slo]) -> Vec<Vec<String>> {
     let has_requests = |(_, latencies, requests): &LatencyRow| {
         latencies.max.is_some() || requests.is_some_and(|requests| requests.scheduled > 0)
     };
     let (mut rows, statistics) = (Vec::from_iter(rows.filter(has_requests)), shown_statistics(slos));
-    if let Some(&(first, all, counts @ Some(_))) = rows.first() {
-        rows.retain(|&(name, latencies, requests)| name == first || (latencies, requests) != (all, counts));
+    if let Some(&(first, all, counts)) = rows.first() {
+        let is_own = |name| name != first && ["all", "page"].contains(&name);
+        rows.retain(|&(name, latencies, requests)| !is_own(name) || (latencies, requests) != (all, counts));
     }
     let count_columns = if rows.iter().any(|(.., requests)| requests.is_some()) { 2 } else { 0 };
     let row = |&(name, latencies, requests): &LatencyRow| {

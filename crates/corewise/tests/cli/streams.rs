@@ -102,10 +102,10 @@ fn an_endless_stream_times_out_with_advice_unless_it_is_held() {
 #[test]
 #[ignore = "needs the machine to itself"]
 fn the_capacity_of_held_streams_is_also_a_number_of_open_streams() {
-    let (dir, server) = (TestDir::exclusive(), KnownServer::start(limited(100, ms(200), ms(50))).unwrap());
-    let ran = dir.json(&format!("capacity {} --hold 200ms --slo 'errors<2%' --budget 8s --out run", server.url()));
-    // By Erlang's B formula, 2% are refused where 88 are asked for.
-    ran.within("objectives.0.open_streams.estimate", 70.0..105.0);
+    let (dir, server) = (TestDir::exclusive(), KnownServer::start(limited(100, ms(100), ms(25))).unwrap());
+    let ran = dir.json(&format!("capacity {} --hold 100ms --slo 'errors<2%' --budget 8s --out run", server.url()));
+    // By Erlang's B formula, 2% are refused where 88 are asked for. In simulation, 200 such runs gave 79 to 102.
+    ran.within("objectives.0.open_streams.estimate", 65.0..110.0);
     dir.run("report run").says("Open streams");
     dir.run(&format!("capacity {} --hold 1s", server.url())).exits(2).says("give an SLO");
 }

@@ -115,12 +115,6 @@ impl CandidateResult {
         self.ratio_of(metric).filter(|_| !self.cold)
     }
 
-    /// The ratios of all metrics.
-    pub fn ratios_mut(&mut self) -> impl Iterator<Item = &mut Interval> {
-        let of_latency = self.latency.iter_mut().flat_map(|latency| latency.ratios.values_mut());
-        [&mut self.ratio, &mut self.throughput_ratio, &mut self.cpu_ratio].into_iter().flatten().chain(of_latency)
-    }
-
     /// Its figure for `metric` divided by the baseline's.
     pub fn ratio_of(&self, metric: Metric) -> Option<Interval> {
         match metric {

@@ -8,7 +8,7 @@ use corewise_model::verdict::Verdict;
 
 use crate::CapacityQuestion;
 use crate::driver::loads::{heaviest, undelivered};
-use crate::estimate::{Estimator, Evidence};
+use crate::estimate::{Estimator, Evidence, FEW_REQUESTS};
 
 /// An estimate may lie this factor from a load that the trials show to be at the server's limit.
 const REACH: f64 = 1.3;
@@ -19,8 +19,6 @@ const PERSISTENT_TRIALS: usize = 3;
 
 /// A closed loop has saturated the server if its mean latency is this many times that of the quickest trial.
 const SATURATED_LATENCY: f64 = 5.0;
-/// A count of requests under this may be chance.
-const FEW_REQUESTS: f64 = 3.0;
 
 /// Whether a closed loop saturated the server at about this load. Short open trials can all pass even beyond it.
 fn has_queued(evidence: &Evidence, load: f64) -> bool {

@@ -31,7 +31,7 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
     let way = limit.map_or(10.0 * lowest, |limit| if limit > lowest { limit - lowest } else { lowest });
     let limits =
         UNDER_LOWEST.map(|share| share * lowest).into_iter().chain(TOWARDS_LIMIT.map(|share| lowest + share * way));
-    let errors = ErrorModel::of(&evidence.samples);
+    let errors = ErrorModel::of(evidence);
     let capacity = |limit: f64| {
         let estimator =
             evidence.estimator_of(vec![(index, SloCondition::Latency(statistic, Span::from_secs(limit)))])?;

@@ -106,7 +106,7 @@ pub fn next(driver: &Driver, deployment: &Deployment) -> Vec<TrialSpec> {
 
 fn objective(found: &Found, speed: Option<&SpeedRecord>) -> SloCapacity {
     let (curve, shown) = curve::of(&found.evidence, found.clause);
-    let requests: f64 = found.evidence.samples.iter().map(|sample| sample.departures()).sum();
+    let requests: f64 = found.evidence.samples.iter().map(|sample| sample.weighted_departures()).sum();
     let split = |all: f64| {
         let has_wandered = speed.is_some_and(|speed| speed.wander.0 > 0.0);
         let sampling = if has_wandered { all.min(SAMPLING_FACTOR / requests.sqrt()) } else { all };

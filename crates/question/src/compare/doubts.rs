@@ -13,8 +13,6 @@ use crate::estimate::resample::half_width;
 
 /// An undecided ratio with a larger relative half-width gets a doubt.
 const MAX_HALF_WIDTH: f64 = 0.03;
-/// Where a run would need this many times its budget, another metric is the better remedy.
-const MAX_BUDGET_GROWTH: f64 = 10.0;
 /// A doubt lists at most this many deployments by name.
 const MAX_NAMES: usize = 2;
 
@@ -54,11 +52,8 @@ pub fn wide(metric: Metric, ratio: Interval, model_error: f64, threshold: f64, s
     let sampling = (width * width - model_error * model_error).max(0.0).sqrt();
     let (budget, then) = longer_budget(seconds, sampling, MAX_HALF_WIDTH);
     let then = then.hypot(model_error);
-    let is_saturated = matches!(metric, Metric::Throughput | Metric::Cpu);
     Some(match then < 1.5 * MAX_HALF_WIDTH {
-        true if is_saturated || budget.as_secs_f64() < MAX_BUDGET_GROWTH * seconds => {
-            Doubt::wide_ratio(Share(width), budget, Share(then))
-        }
-        _ => Doubt::ratio_stays_wide(Share(width), is_saturated),
+        true => Doubt::wide_ratio(Share(width), budget, Share(then)),
+        false => Doubt::ratio_stays_wide(Share(width), matches!(metric, Metric::Throughput | Metric::Cpu)),
     })
 }

@@ -134,20 +134,23 @@ impl CompareQuestion {
         })
     }
 
-    /// Whether the gate is so clear for every candidate that more starts are not needed.
+    /// Whether the gate is so clear for every candidate that more starts are not needed. Only its own metric counts here: a
+    /// loss of throughput also rests on the capacity's estimate, and looking at that after each start would raise the error rate.
     fn is_clear(&self, driver: &Driver) -> bool {
-        let (Some(_), Some([slo, ..])) = (self.gate.max_regression, driver.slos.as_deref()) else { return false };
-        let is_clear = |Comparison { mut checked, paired, .. }: Comparison| {
-            for ratio in checked.candidate.ratios_mut() {
-                *ratio = match ratio.estimate.filter(|_| paired.starts >= MIN_STARTS) {
-                    Some(estimate) => ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)),
-                    None => Interval { low: 0.0, high: None, ..*ratio },
-                };
-            }
-            self.gate.judge(&checked) != Some(GateResult::Undecided)
+        let (Some(tolerance), Some([slo, ..])) = (self.gate.max_regression, driver.slos.as_deref()) else {
+            return false;
+        };
+        let is_clear = |Comparison { checked, paired, .. }: &Comparison| {
+            let widened = checked.candidate.judged_ratio(self.gate.metric).and_then(|ratio| {
+                let estimate = ratio.estimate.filter(|_| paired.starts >= MIN_STARTS)?;
+                Some(ratio.map(|end| estimate * (end / estimate).powf(EARLY_WIDENING)))
+            });
+            checked.at_best.max(tolerance.judge(self.gate.metric, widened)) != GateResult::Undecided
         };
         let base = Found::of(&driver.history, &self.baseline.1, slo, &self.search);
-        self.candidates.iter().all(|named| self.comparison(named, &base, &driver.history).is_some_and(is_clear))
+        self.candidates
+            .iter()
+            .all(|named| self.comparison(named, &base, &driver.history).as_ref().is_some_and(is_clear))
     }
 
     fn comparison<'a>(

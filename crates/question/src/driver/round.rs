@@ -244,6 +244,9 @@ impl<'a> Round<'a> {
     fn specs(&self, purpose: TrialPurpose, loads: Vec<Load>, seconds: f64, turn: Option<f64>) -> Vec<TrialSpec> {
         let millis = |seconds: f64| Span::from_millis((seconds * 1e3).ceil() as u64);
         let scale = self.driver.search.scale;
+        // Streams end in waves, so even the last trial of a budget measures them for their whole length.
+        let seconds =
+            seconds.max(self.build_up().filter(|_| purpose != TrialPurpose::WarmUp).map_or(0.0, |it| 2.0 * it));
         // Each turn would begin with no stream open.
         let turn = turn.filter(|_| self.group.len() > 1 && self.build_up().is_none());
         let turns = turn.map(|turn| (seconds / turn.max(TURN_SECONDS.start)).round().max(1.0));

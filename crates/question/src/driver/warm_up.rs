@@ -16,6 +16,8 @@ const MIN_GAIN: f64 = 0.05;
 const WARMING_GAIN: f64 = 1.8;
 /// The number of parts in which the later trials are checked.
 const PARTS: usize = 16;
+/// A reading of the speed is of consecutive trials with at least this many departures.
+const MIN_DEPARTURES: f64 = 100.0;
 
 /// The steps of one warm-up. Times are in seconds under load.
 #[derive(Clone, Copy, Default)]
@@ -109,15 +111,10 @@ impl<'a> Warming<'a> {
 
 /// At most `most` readings of the speed under an open load. Each ends at a number of `trials`.
 pub fn readings(trials: &[&Trial], most: usize) -> Vec<Reading> {
-    let open: Vec<_> =
-        (0..trials.len()).filter(|&index| is_evidence(trials[index]) && trials[index].spec.load.is_paced()).collect();
-    let readings = speed::readings(
-        &Vec::from_iter(
-            open.iter()
-                .filter_map(|&index| Some((trials[index].spec.load.level()?.0, sample::for_speed(trials[index])))),
-        ),
-        most,
-    );
+    let evidence = trials.iter().enumerate().filter(|(_, trial)| is_evidence(trial));
+    let (open, counts): (Vec<_>, Vec<_>) =
+        evidence.filter_map(|(index, trial)| Some((index, sample::for_speed(trial)?))).unzip();
+    let readings = speed::readings(&counts, MIN_DEPARTURES, most);
     readings.into_iter().map(|reading| Reading { end: open[reading.end - 1] + 1, ..reading }).collect()
 }
 

@@ -18,7 +18,7 @@ const ENOUGH_REQUESTS: f64 = 40.0;
 const MAX_BORROWED: f64 = 4.0;
 /// The rate of departure is measured up to this multiple of the level at which most requests miss. Higher levels tell of
 /// stalls and overload, and not of the server at its capacity.
-const LEVELS_BEYOND_LIMIT: f64 = 2.0;
+const LEVELS_BEYOND_LIMIT: f64 = 3.0;
 /// A trial that the queue alone puts this far over its budget says nothing of any excess.
 const MAX_PREDICTED: f64 = 4.0;
 /// The most that a trial's mean is taken to exceed its limit by. Beyond that, it only shows how long the trial was.

@@ -2,22 +2,29 @@
 
 use std::ops::Range;
 
+use corewise_model::load::LoadUnit;
 use corewise_model::results::Interval;
 
 use super::clause::Limit;
 use super::resample::{Resampled, half_width};
 use super::sample::{self, Sample};
-use super::speed;
+use super::{Evidence, speed};
 
 /// Even a pure queue shows some excess by chance. So the excess counts more and more as the loss of capacity that it causes
 /// goes through these multiples of the steady limit's half-width.
 const EXCESS_COUNTS: Range<f64> = 0.5..1.5;
 /// The error that comes from the width of the levels, and from each trial's beginning with an empty queue.
 const MODEL_ERROR: f64 = 0.01;
-/// The low end allows for twice as much excess again as was seen, up to this share of the capacity.
+/// The ends allow for more excess than was seen and for less, up to this share of the capacity.
 const MAX_UNSEEN_EXCESS: f64 = 0.2;
 /// A speed that wanders has dips that the run did not meet. They lower the low end by this share of its deviation.
 const UNSEEN_DIPS: f64 = 0.7;
+/// Among few requests, the dips that it did meet hardly show in the excess, since a trial ends before its queue has grown.
+/// They lower the low end by this multiple of the speed's variance, and by at most this many times the least half-width.
+const HIDDEN_DIPS: f64 = 2.0;
+const MAX_HIDDEN_DIPS: f64 = 5.0;
+/// That variance is read from as few departures as this at a time, since longer readings average a slow period away.
+const MIN_DEPARTURES: f64 = 25.0;
 /// A few blocks can agree by chance. So the half-width is at least this over the square root of the departures, which is
 /// about that of exponential service times.
 const MIN_HALF_WIDTH: f64 = 2.4;
@@ -27,14 +34,19 @@ const MIN_HALF_WIDTH: f64 = 2.4;
 pub struct ErrorModel {
     /// The standard deviation of the server's speed, as a share of it.
     wander: f64,
+    /// The highest throughput, unless the load is of users, who send less in a slow period.
+    throughput: Option<f64>,
     departures: f64,
 }
 
 impl ErrorModel {
-    pub fn of(samples: &[Sample]) -> Self {
-        let open = samples.iter().filter_map(|sample| Some((sample.load?, sample::for_speed(sample.trial))));
-        let (wander, _) = speed::wander(&speed::readings(&Vec::from_iter(open), usize::MAX));
-        Self { wander, departures: samples.iter().map(Sample::departures).sum() }
+    pub fn of(evidence: &Evidence) -> Self {
+        let open = Vec::from_iter(evidence.samples.iter().filter_map(|sample| sample::for_speed(sample.trial)));
+        Self {
+            wander: speed::wander(&speed::readings(&open, MIN_DEPARTURES, usize::MAX)).0,
+            throughput: (evidence.scale.unit != LoadUnit::Users).then(|| evidence.throughput()),
+            departures: evidence.samples.iter().map(Sample::weighted_departures).sum(),
+        }
     }
 
     pub fn interval(self, limits: &Resampled<Limit>) -> Interval {
@@ -45,9 +57,13 @@ impl ErrorModel {
         let Some(centre) = resampled.estimate.filter(|&estimate| estimate > 0.0) else { return resampled };
         let least = (MIN_HALF_WIDTH / self.departures.sqrt()).exp();
         let (low, high) = (resampled.low.min(centre / least), resampled.high.map(|high| high.max(centre * least)));
+        // A capacity is what is left of the throughput after the SLO's headroom, so the less that is, the more speed counts.
+        let utilisation = self.throughput.map_or(1.0, |most| (limits.point.steady / most).min(1.0));
+        let hidden = (HIDDEN_DIPS * (self.wander / utilisation.powi(2)).powi(2)).min(MAX_HIDDEN_DIPS * least.ln());
+        let dips = hidden.max(UNSEEN_DIPS * self.wander);
         // The excess is mostly rare events, of which a run more often sees too few than too many.
-        let rare_events = (UNSEEN_DIPS * self.wander).hypot((2.0 * loss).min(MAX_UNSEEN_EXCESS));
-        Interval { low, high, ..resampled }.widened([MODEL_ERROR.hypot(rare_events), MODEL_ERROR])
+        let [too_few, too_many] = [2.0, 0.5].map(|times| (times * loss).min(MAX_UNSEEN_EXCESS));
+        Interval { low, high, ..resampled }.widened([dips.hypot(too_few), too_many].map(|it| it.hypot(MODEL_ERROR)))
     }
 }
 

@@ -32,6 +32,8 @@ const HALF_WEIGHT_DISTANCE: f64 = 0.35;
 const MAX_EXTRAPOLATION: f64 = 4.0;
 /// The lightest load that counts is this share of the highest throughput.
 const LIGHTEST_SHARE: f64 = 0.02;
+/// A count of requests under this may be chance.
+pub const FEW_REQUESTS: f64 = 3.0;
 
 /// The trials of one deployment that bear on its capacity within one SLO.
 pub struct Evidence<'a> {
@@ -84,9 +86,26 @@ impl<'a> Evidence<'a> {
     }
 
     /// The highest throughput, if the server's CPUs were ever full. No higher rate is carried, while users just wait longer.
-    pub fn ceiling(&self) -> Option<f64> {
+    fn ceiling_by_cpu(&self) -> Option<f64> {
         let was_full = self.trials.iter().any(|trial| trial.is_server_full());
         (was_full && self.scale.unit != LoadUnit::Users).then(|| self.throughput())
+    }
+
+    /// The rate that is the highest throughput and the errors allowed, if the server reached that by failing the rest.
+    fn ceiling_by_errors(&self) -> Option<f64> {
+        let allowed = self.slo.clauses.iter().find_map(|clause| match (&clause.class, clause.condition) {
+            (None, SloCondition::Errors(share)) => Some(share.0),
+            _ => None,
+        })?;
+        let (throughput, failed) = (self.throughput(), self.samples.iter().filter(|it| it.verdict == Verdict::Fail));
+        let mut failed = failed.filter_map(|sample| sample.trial.measurement());
+        let all = failed.find(|it| it.achieved().0 / self.scale.requests_per_level >= throughput)?.observed(None);
+        let is_shedding = (all.errors() - all.unsent) as f64 >= allowed * all.scheduled() as f64 + FEW_REQUESTS;
+        (is_shedding && self.scale.unit != LoadUnit::Users).then(|| throughput / (1.0 - allowed))
+    }
+
+    pub fn ceiling(&self) -> Option<f64> {
+        self.ceiling_by_cpu().into_iter().chain(self.ceiling_by_errors()).reduce(f64::min)
     }
 
     /// A capacity under this load is none.
@@ -119,14 +138,17 @@ impl<'a> Evidence<'a> {
         };
         let is_latency = |condition: &SloCondition| matches!(condition, SloCondition::Latency(..));
         let has_latency = conditions.iter().any(|(_, condition)| is_latency(condition));
+        let (by_cpu, by_errors) = (self.ceiling_by_cpu(), self.ceiling_by_errors());
         let model = |(index, condition)| {
-            (ClauseModel::new(&self.samples, arrivals, index, condition), is_latency(&condition) || !has_latency)
+            let saturates = is_latency(&condition) || !has_latency;
+            let ceilings = [by_cpu.filter(|_| saturates), by_errors.filter(|_| !is_latency(&condition))];
+            let ceiling = ceilings.into_iter().flatten().fold(f64::INFINITY, f64::min);
+            (ClauseModel::new(&self.samples, arrivals, index, condition), saturates, ceiling)
         };
         let mut estimator = Estimator {
             evidence: self,
             clauses: conditions.into_iter().map(model).collect(),
             nearness: vec![1.0; self.samples.len()],
-            ceiling: self.ceiling().unwrap_or(f64::INFINITY),
             range: (self.lightest(), MAX_EXTRAPOLATION * heaviest.max(self.throughput())),
         };
         let centre = estimator.point().full.max(estimator.range.0).min(heaviest);
@@ -150,13 +172,12 @@ fn requests_per_client(samples: &[Sample], scale: LoadScale) -> f64 {
 
 pub struct Estimator<'a> {
     pub evidence: &'a Evidence<'a>,
-    /// Each clause's model, and whether saturation breaks it.
-    clauses: Vec<(ClauseModel<'a>, bool)>,
+    /// Each clause's model, whether saturation breaks it, and its ceiling. The model can exceed that: with nearly constant
+    /// service times, short queues empty faster than long ones would, and a trial far over its errors says little.
+    clauses: Vec<(ClauseModel<'a>, bool, f64)>,
     /// Each sample's weight for being near the capacity.
     nearness: Vec<f64>,
     range: (f64, f64),
-    /// With nearly constant service times, short queues empty faster than long ones would, so the model can exceed this.
-    ceiling: f64,
 }
 
 impl Estimator<'_> {
@@ -167,10 +188,9 @@ impl Estimator<'_> {
             weights: samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]).collect(),
             ..*draw
         };
-        let limit = |(clause, saturates): &(ClauseModel, bool)| {
+        let limit = |(clause, saturates, ceiling): &(ClauseModel, bool, f64)| {
             let Limit { steady, full } = clause.limit(&draw, self.range, *saturates);
-            let most = if *saturates && steady.is_finite() { self.ceiling } else { f64::INFINITY };
-            Limit { steady: steady.min(most), full: full.min(most) }
+            Limit { steady: steady.min(*ceiling), full: full.min(*ceiling) }
         };
         self.clauses.iter().map(limit).collect()
     }
@@ -188,7 +208,7 @@ impl Estimator<'_> {
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        ErrorModel::of(&self.evidence.samples).interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
+        ErrorModel::of(self.evidence).interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
     }
 
     /// The requests per second under a load.

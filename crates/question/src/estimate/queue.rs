@@ -148,7 +148,7 @@ impl Queue {
             let ratio = if further == 0 { 0.0 } else { arrival / rates(level).0 };
             // Within a level the probabilities form a geometric series, which is summed from its larger end.
             let falling = ratio.min(1.0 / ratio).min(1.0 - 1e-9);
-            let smaller_end = if further == 0 { 1.0 } else { falling.powi(further) };
+            let smaller_end = falling.powi(further);
             let series = (1.0 - falling * smaller_end) / (1.0 - falling);
             let (largest, rescale) = match (ratio > 1.0, first > smaller_end) {
                 (true, true) => (1.0, smaller_end / first),

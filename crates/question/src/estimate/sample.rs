@@ -13,8 +13,10 @@ use corewise_model::verdict::Verdict;
 
 use super::inferred::{self, LatencyRow};
 
-/// A speed from an inferred flow scatters twice as much as one from a recorded flow, so its counts get this weight.
+/// An inferred flow scatters twice as much as a recorded one, so its counts get this weight.
 const INFERRED_WEIGHT: f64 = 0.25;
+/// Refused requests depart at once. With more than this share of them, a trial does not show the server's speed.
+const MAX_FAILED_FOR_SPEED: f64 = 0.05;
 
 pub struct Sample<'a> {
     pub trial: &'a Trial,
@@ -81,8 +83,9 @@ impl<'a> Sample<'a> {
         is_delivered.then(flow)
     }
 
-    pub fn departures(&self) -> f64 {
-        self.levels.iter().map(|(_, counts)| counts.departures).sum()
+    /// Its departures, or as many recorded ones as would tell as much.
+    pub fn weighted_departures(&self) -> f64 {
+        self.trial.measurement().map_or(0.0, weight) * self.levels.iter().map(|(_, it)| it.departures).sum::<f64>()
     }
 }
 
@@ -100,15 +103,21 @@ fn recorded(measured: &Measurement, slo: &Slo) -> Option<inferred::Flow> {
     Some((known_levels(flow), rows.collect::<Option<_>>()?))
 }
 
-/// The counts by level from which the speed in a trial under an open load is read.
-pub fn for_speed(trial: &Trial) -> Vec<(usize, LevelCounts)> {
-    let discounted =
-        |(level, counts): (usize, LevelCounts)| (level, <[f64; 3]>::from(counts).map(|it| INFERRED_WEIGHT * it).into());
-    let of = |measured: &Measurement| match &measured.flow {
-        Some(flow) => known_levels(flow),
-        None => inferred::flow(measured, trial.spec.turn, std::iter::empty()).0.into_iter().map(discounted).collect(),
+fn weight(measured: &Measurement) -> f64 {
+    if measured.flow.is_some() { 1.0 } else { INFERRED_WEIGHT }
+}
+
+/// The load of a trial and its counts by level, if it shows the server's speed under an open load.
+pub fn for_speed(trial: &Trial) -> Option<(f64, Vec<(usize, LevelCounts)>)> {
+    let ((load, _), measured) = trial.spec.load.level().zip(trial.measurement())?;
+    if measured.observed(None).failed as f64 > MAX_FAILED_FOR_SPEED * measured.scheduled() as f64 {
+        return None;
+    }
+    let inferred = || inferred::flow(measured, trial.spec.turn, std::iter::empty()).0;
+    let weighted = |(level, counts): (usize, LevelCounts)| {
+        (level, <[f64; 3]>::from(counts).map(|it| weight(measured) * it).into())
     };
-    trial.measurement().map(of).unwrap_or_default()
+    Some((load, measured.flow.as_ref().map_or_else(inferred, known_levels).into_iter().map(weighted).collect()))
 }
 
 /// A damaged run folder may name any level.

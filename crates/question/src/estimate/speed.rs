@@ -3,8 +3,6 @@
 
 use corewise_model::flow::LevelCounts;
 
-/// A reading is of consecutive trials with at least this many departures.
-const MIN_DEPARTURES: f64 = 100.0;
 /// A start counts as cold if it was this much slower than any later time, beyond what chance explains.
 const MIN_WARMING: f64 = 0.05;
 
@@ -19,15 +17,16 @@ pub struct Reading {
 impl Reading {
     /// The standard deviation that chance gives its speed, as a share of it, if departures are a Poisson process.
     pub fn noise(self) -> f64 {
-        self.departures.powf(-0.5)
+        self.departures.max(1.0).powf(-0.5)
     }
 }
 
-/// At most `most` readings of equal numbers of trials. Each trial is its load and its counts by level.
-pub fn readings(trials: &[(f64, Vec<(usize, LevelCounts)>)], most: usize) -> Vec<Reading> {
+/// At most `most` readings of equal numbers of trials, with at least `least` departures on average. Each trial is its load
+/// and its counts by level.
+pub fn readings(trials: &[(f64, Vec<(usize, LevelCounts)>)], least: f64, most: usize) -> Vec<Reading> {
     let departures = |levels: &[(usize, LevelCounts)]| levels.iter().map(|(_, counts)| counts.departures).sum::<f64>();
     let all: f64 = trials.iter().map(|(_, levels)| departures(levels)).sum();
-    let count = ((all / MIN_DEPARTURES) as usize).min(most).min(trials.len());
+    let count = ((all / least) as usize).min(most).min(trials.len());
     let part = |index: usize| index * trials.len() / count..(index + 1) * trials.len() / count;
     let parts: Vec<Vec<_>> =
         (0..count).map(|index| trials[part(index)].iter().flat_map(|(_, levels)| levels).copied().collect()).collect();

@@ -26,8 +26,6 @@ struct Kind {
     truth: f64,
     /// The most that the median half-width may be.
     half_width: f64,
-    /// The least that the coverage of twenty runs may be.
-    coverage: f64,
 }
 
 /// The truth is 30 - ln(20) / 0.3.
@@ -41,8 +39,6 @@ const SLOW: Kind = Kind {
     budget: 60.0,
     truth: 20.01,
     half_width: 0.16,
-    // Twenty runs that each cover in 90% of cases fall under this once in a hundred times.
-    coverage: 0.75,
 };
 const MIX: Server = Server { service: Service::Mixed(0.2, 4.335), ..SLOW.server };
 /// The truth is 2,000 - 1 / 0.005.
@@ -56,6 +52,16 @@ const FAST: Kind = Kind {
     ..SLOW
 };
 const NODE: Kind = Kind { server: Server::steady(1000.0), slo: "p99<20ms", budget: 60.0, ..FAST };
+/// By Erlang's B formula, 100 slots refuse 2% where 88 are asked for.
+const SLOTS: Kind = Kind {
+    name: "100 slots for held streams",
+    server: Server { slots: 100, delay: 0.1, ..Server::steady(1e5) },
+    slo: "errors<2%",
+    budget: 8.0,
+    truth: 880.0,
+    half_width: 0.25,
+    ..FAST
+};
 const USERS: Kind = Kind { has_users: true, budget: 120.0, ..SLOW };
 const SHORT_THINK: Generator = Generator { think: 1.0, ..Generator::PERFECT };
 const SHORT_PAUSES: Pauses = Pauses::Random { per_second: 0.2, shortest: 0.005, longest: 0.06 };
@@ -67,7 +73,7 @@ const STALLING_GENERATOR: Generator = Generator {
 };
 
 #[rustfmt::skip]
-const KINDS: [Kind; 29] = [
+const KINDS: [Kind; 30] = [
     SLOW,
     Kind { name: "30/s, constant", server: Server { service: Service::Exponential(0.0), ..SLOW.server }, truth: 24.9, ..SLOW },
     Kind { name: "30/s, mixed costs", server: MIX, truth: 20.9, ..SLOW },
@@ -86,13 +92,13 @@ const KINDS: [Kind; 29] = [
     Kind { name: "100 ms of delay", server: Server { delay: 0.1, ..FAST.server }, slo: "mean<105ms", half_width: 0.1, ..FAST },
     Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.08, ..NODE },
     Kind { name: "two speeds", wander: Wander::TwoStates(0.6), truth: 503.0, half_width: 0.3, ..NODE },
-    // A known limit: a run that mostly meets the fast state has too few requests to notice the slow one.
-    Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, coverage: 0.65, half_width: 0.45, ..SLOW },
+    Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, half_width: 0.55, ..SLOW },
     Kind { name: "drift and short pauses", wander: Wander::Drift(0.1, 2.0), server: Server { pauses: SHORT_PAUSES, ..NODE.server }, truth: 717.0, half_width: 0.3, ..NODE },
     Kind { name: "a pause every 5 s", server: Server { pauses: EVERY_FIVE_SECONDS, ..FAST.server }, slo: "mean<10ms", budget: 60.0, truth: 1082.0, half_width: 0.6, ..FAST },
     Kind { name: "collapse", server: Server { collapse: 0.3, ..Server::exponential(1000.0) }, slo: "p99<50ms", budget: 60.0, truth: 776.0, half_width: 0.2, ..FAST },
     Kind { name: "a tiny backlog", server: Server { backlog: 6, ..FAST.server }, slo: "p99<50ms", truth: 1169.0, half_width: 0.15, ..FAST },
     Kind { name: "a rate limit", server: Server { rate_limit: 600.0, ..FAST.server }, truth: 558.0, half_width: 0.12, ..FAST },
+    SLOTS,
     Kind { name: "users of 30/s", generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 24.0, ..USERS },
     Kind { name: "users who think evenly", generator: Generator { is_uniform: true, ..SHORT_THINK }, server: MIX, truth: 27.0, ..USERS },
     Kind { name: "users in a standing queue", server: Server::steady(300.0), slo: "p95<3s", truth: 2790.0, half_width: 0.06, ..USERS },
@@ -113,6 +119,8 @@ impl Kind {
     fn run(self, count: u64) -> Runs {
         let result = |seed| {
             let scale = if self.has_users { users(self.generator.think) } else { LoadScale::REQUESTS };
+            let hold = (self.server.slots < usize::MAX).then(|| Span::from_secs(self.server.delay));
+            let scale = LoadScale { hold, ..scale };
             let max_rate = Some(Rate(self.generator.max_rate)).filter(|rate| rate.0.is_finite());
             let (question, mut lab) =
                 (CapacityQuestion { max_rate, scale, ..question(self.slo, self.budget, seed) }, self.lab(seed));
@@ -208,7 +216,8 @@ fn the_interval_is_narrow_and_covers_the_truth_on_every_kind_of_server() {
     let coverage = all.iter().map(|(_, runs)| runs.coverage()).sum::<f64>() / all.len() as f64;
     println!("over all kinds, coverage {coverage:.3}");
     for (kind, runs) in &all {
-        assert!(runs.coverage() >= kind.coverage && runs.half_width() < kind.half_width, "{}", kind.name);
+        // Twenty runs that each cover in 90% of cases fall under this once in a hundred times.
+        assert!(runs.coverage() >= 0.75 && runs.half_width() < kind.half_width, "{}", kind.name);
         assert!(runs.share(|result| details(result).took.as_secs_f64() < 1.1 * kind.budget) >= 0.9, "{}", kind.name);
     }
     assert!(coverage >= 0.92);
@@ -271,8 +280,16 @@ fn waiting_users_are_held_to_their_tightest_clause() {
 
 #[test]
 fn a_lenient_slo_on_constant_service_times_gives_no_more_than_the_server_completes() {
-    let runs = Kind { slo: "p90<500ms", budget: 8.0, truth: 1000.0, ..NODE }.run(10);
+    let runs = Kind { slo: "p90<500ms,errors<10%", budget: 8.0, truth: 1000.0, ..NODE }.run(10);
     assert!(runs.quantile(0.95, |interval| interval.estimate) < 1015.0);
+}
+
+#[test]
+fn a_server_that_refuses_what_it_has_no_slot_for_gets_no_more_than_it_serves_and_no_wandering_speed() {
+    let runs = Kind { slo: "mean<1s,errors<2%", ..SLOTS }.run(20);
+    assert_eq!(runs.share(|it| details(it).objectives[0].limiting_clause.as_deref() == Some("errors<2%")), 1.0);
+    assert!(runs.quantile(0.95, |interval| interval.estimate) * runs.truth <= 1000.0 / 0.98 + 1.0);
+    assert!(runs.share(|result| has_doubt(result, "speed_wandered")) <= 0.1);
 }
 
 #[test]

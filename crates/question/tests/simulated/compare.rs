@@ -160,9 +160,8 @@ fn on_a_slow_journey_a_clear_loss_of_throughput_fails_a_gate_on_capacity() {
     let has_failed = |run: &CommandResult| code(run) == Some(ErrorCode::Regression);
     assert!(rate("no change, failed", &same, has_failed) <= 0.05);
     assert!(rate("1.6 times the work, failed", &slower, has_failed) >= 0.95);
-    let reasons = || slower.iter().filter(|run| details(run).ended_early).filter_map(|run| run.error.as_ref());
+    let reasons = || slower.iter().filter_map(|run| run.error.as_ref());
     assert!(reasons().any(|error| error.message.contains("of the baseline's throughput")));
-    assert!(same.iter().flat_map(|run| &run.doubts).any(|doubt| doubt.remedy.contains("--metric throughput")));
 }
 
 #[test]

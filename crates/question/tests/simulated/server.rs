@@ -25,6 +25,8 @@ pub struct Server {
     pub collapse: f64,
     /// A request that finds this many waiting is dropped and comes through a second later.
     pub backlog: usize,
+    /// A request that finds this many unanswered is refused.
+    pub slots: usize,
     /// It starts at a fifth of its speed, and gains the rest over so many requests.
     pub warm_up: f64,
     /// The standard deviation of its speed from one start to the next.
@@ -88,6 +90,7 @@ impl Server {
             pauses: Pauses::Never,
             collapse: f64::INFINITY,
             backlog: usize::MAX,
+            slots: usize::MAX,
             warm_up: 0.0,
             luck: 0.0,
             failures: 0.0,
@@ -195,7 +198,7 @@ impl Queue {
     }
 
     pub fn accept(&mut self, request: Request, speed: f64) {
-        let is_over_limit = self.allowance > self.now + 0.05;
+        let is_over_limit = self.allowance > self.now + 0.05 || self.len() >= self.server.slots;
         self.allowance = self.allowance.max(self.now) + if is_over_limit { 0.0 } else { 1.0 / self.server.rate_limit };
         let request = Request { fails: is_over_limit || self.random.random_bool(self.server.failures), ..request };
         if is_over_limit || self.waiting.len() >= self.server.backlog {
