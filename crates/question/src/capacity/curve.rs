@@ -4,8 +4,8 @@ use corewise_model::results::{CurvePoint, Interval};
 use corewise_model::slo::{Clause, SloCondition, Statistic};
 use corewise_model::units::Span;
 
+use crate::estimate::Evidence;
 use crate::estimate::resample::Resampled;
-use crate::estimate::{ErrorModel, Evidence};
 
 /// The limits: as shares of the lowest latency of any trial, and then as shares of the way from there to the SLO's limit.
 const UNDER_LOWEST: [f64; 3] = [0.3, 0.6, 0.85];
@@ -31,7 +31,7 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
     let way = limit.map_or(10.0 * lowest, |limit| if limit > lowest { limit - lowest } else { lowest });
     let limits =
         UNDER_LOWEST.map(|share| share * lowest).into_iter().chain(TOWARDS_LIMIT.map(|share| lowest + share * way));
-    let errors = ErrorModel::of(evidence);
+    let errors = evidence.error_model();
     let capacity = |limit: f64| {
         let estimator =
             evidence.estimator_of(vec![(index, SloCondition::Latency(statistic, Span::from_secs(limit)))])?;

@@ -298,13 +298,12 @@ impl<'a> Round<'a> {
 }
 
 /// The load that keeps the server's CPUs as busy as the sizes of `scale` are compared at. CPU time is not proportional to
-/// load, so this goes by the trial that came nearest. None if no trial came near.
+/// load, so this goes by the trials that came near it. None if none did.
 fn at_utilisation(evidence: &Evidence) -> Option<f64> {
     let open = evidence.samples.iter().filter(|sample| sample.load.is_some());
     let each =
         open.filter_map(|sample| Some((sample.trial.measurement()?.achieved().0, sample.trial.utilisation()?.0)));
-    let distance = |&(_, busy): &(f64, f64)| (busy - STEADY_UTILISATION).abs();
-    let (rate, busy) =
-        each.min_by(|one, other| distance(one).total_cmp(&distance(other))).filter(|it| distance(it) < 0.2)?;
+    let near = each.filter(|(_, busy)| (busy - STEADY_UTILISATION).abs() < 0.2);
+    let (rate, busy) = near.reduce(|all, one| (all.0 + one.0, all.1 + one.1))?;
     Some(rate * STEADY_UTILISATION / busy / evidence.scale.requests_per_level)
 }

@@ -6,12 +6,8 @@
 const POWERS: [f64; 10] = [0.0, 1.0, 2.0, 3.5, 6.0, 10.0, 18.0, 35.0, 80.0, 300.0];
 /// The power that is assumed where the trials do not tell, and the spread of that prior on a log scale.
 const USUAL_POWER: (f64, f64) = (6.0, 2.0);
-/// Recurring stalls decide the capacity if they use this share of the budget at any load. Not all of them are noticed.
+/// Recurring stalls count at any load if they alone use this share of the budget. Not all of them are noticed.
 const DECISIVE_STALLS: f64 = 0.7;
-/// The power that is then assumed, and its spread.
-const STALL_POWER: (f64, f64) = (0.0, 0.6);
-/// Most trials miss a stall by luck, so it takes this many without one to count as one trial.
-const STALL_DISPERSION: f64 = 15.0;
 /// Added to each prediction, so that a stray miss where none is predicted does not decide the fit.
 const FLOOR: f64 = 0.02;
 /// One trial far off any curve must not make all the others worthless.
@@ -33,6 +29,8 @@ pub struct Excess {
     size: f64,
     reference: f64,
     power: f64,
+    /// What recurring stalls use at any load.
+    least: f64,
 }
 
 impl Excess {
@@ -42,6 +40,7 @@ impl Excess {
     pub fn fit(trials: &[Residual], ceiling: f64, quantile: f64) -> Self {
         let worst = trials.iter().filter(|trial| trial.used > trial.predicted).map(|trial| trial.load).reduce(f64::min);
         let Some(reference) = worst else { return Self::default() };
+        let least = recurring_stalls(trials);
         let fit = |power: f64| {
             let shapes: Vec<_> = trials.iter().map(|trial| shape(trial.load / reference, power)).collect();
             let each = |size: f64| {
@@ -70,17 +69,14 @@ impl Excess {
             (
                 each(size).map(of_trial).sum::<f64>(),
                 each(size).map(squares).sum::<f64>(),
-                Self { size, reference, power },
+                Self { size, reference, power, least },
             )
         };
         let fits = POWERS.map(fit);
         let (best, squares, _) = fits.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
         // Pauses make trials scatter more than that variance allows, and each then says less.
         let dispersion = (squares / trials.iter().map(|trial| trial.weight).sum::<f64>()).clamp(1.0, MAX_DISPERSION);
-        let stalled = trials.iter().map(|it| it.stalled).sum::<f64>() / trials.len() as f64;
-        let stalls_decide = stalled > DECISIVE_STALLS && trials.iter().filter(|it| it.stalled > 0.0).count() > 1;
-        let ((usual, spread), dispersion) =
-            if stalls_decide { (STALL_POWER, STALL_DISPERSION) } else { (USUAL_POWER, dispersion) };
+        let (usual, spread) = USUAL_POWER;
         let prior = |power: f64| -(((power + 1.0) / (usual + 1.0)).ln() / spread).powi(2) / 2.0;
         let posterior =
             fits.map(|(likelihood, _, fit)| (((likelihood - best) / dispersion + prior(fit.power)).exp(), fit));
@@ -93,8 +89,18 @@ impl Excess {
     }
 
     pub fn at(self, load: f64) -> f64 {
-        if self.size > 0.0 { self.size * shape(load / self.reference, self.power) } else { 0.0 }
+        if self.size > 0.0 { self.least.max(self.size * shape(load / self.reference, self.power)) } else { 0.0 }
     }
+}
+
+/// The budget that stalls use in the trials, if they recur and could break the SLO alone. A power of the
+/// load would miss that, since the queue after a stall makes it cost far more under a heavy load.
+fn recurring_stalls(trials: &[Residual]) -> f64 {
+    let sum = |term: fn(&Residual) -> f64| trials.iter().map(term).sum::<f64>();
+    let recur = trials.iter().filter(|it| it.stalled > 0.0).count() > 1;
+    let decide = sum(|it| it.stalled) > DECISIVE_STALLS * trials.len() as f64;
+    // Most trials miss a stall by luck, so the few nearest ones must not decide alone.
+    if recur && decide { sum(|it| it.weight.sqrt() * it.stalled) / sum(|it| it.weight.sqrt()) } else { 0.0 }
 }
 
 fn shape(ratio: f64, power: f64) -> f64 {

@@ -8,7 +8,7 @@ use corewise_model::results::Interval;
 use super::clause::Limit;
 use super::resample::{Resampled, half_width};
 use super::sample::{self, Sample};
-use super::{Evidence, speed};
+use super::speed;
 
 /// Even a pure queue shows some excess by chance. So the excess counts more and more as the loss of capacity that it causes
 /// goes through these multiples of the steady limit's half-width.
@@ -40,12 +40,13 @@ pub struct ErrorModel {
 }
 
 impl ErrorModel {
-    pub fn of(evidence: &Evidence) -> Self {
-        let open = Vec::from_iter(evidence.samples.iter().filter_map(|sample| sample::for_speed(sample.trial)));
+    /// `throughput` is the highest of any trial, as a load in this `unit`.
+    pub fn of(samples: &[Sample], throughput: f64, unit: LoadUnit) -> Self {
+        let open = Vec::from_iter(samples.iter().filter_map(|sample| sample::for_speed(sample.trial)));
         Self {
             wander: speed::wander(&speed::readings(&open, MIN_DEPARTURES, usize::MAX)).0,
-            throughput: (evidence.scale.unit != LoadUnit::Users).then(|| evidence.throughput()),
-            departures: evidence.samples.iter().map(Sample::weighted_departures).sum(),
+            throughput: (unit != LoadUnit::Users).then_some(throughput),
+            departures: samples.iter().map(Sample::weighted_departures).sum(),
         }
     }
 

@@ -108,6 +108,10 @@ impl<'a> Evidence<'a> {
         self.ceiling_by_cpu().into_iter().chain(self.ceiling_by_errors()).reduce(f64::min)
     }
 
+    pub fn error_model(&self) -> ErrorModel {
+        ErrorModel::of(&self.samples, self.throughput(), self.scale.unit)
+    }
+
     /// A capacity under this load is none.
     pub fn lightest(&self) -> f64 {
         (LIGHTEST_SHARE * self.throughput()).max(if self.scale.unit == LoadUnit::Users { 1.0 } else { 1e-4 })
@@ -208,7 +212,7 @@ impl Estimator<'_> {
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        ErrorModel::of(self.evidence).interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
+        self.evidence.error_model().interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
     }
 
     /// The requests per second under a load.

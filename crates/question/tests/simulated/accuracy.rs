@@ -11,7 +11,7 @@ use corewise_question::CapacityQuestion;
 use crate::generator::Generator;
 use crate::lab::SimulatedLab;
 use crate::server::{Pauses, Server, Service, Wander};
-use crate::{covers, details, has_doubt, question, seeds, users};
+use crate::{covers, details, has_doubt, question, rate, seeds, users};
 
 #[derive(Clone, Copy)]
 struct Kind {
@@ -227,9 +227,9 @@ fn the_interval_is_narrow_and_covers_the_truth_on_every_kind_of_server() {
 fn a_recurring_pause_that_breaks_the_slo_at_any_load() {
     let runs =
         Kind { server: Server { pauses: EVERY_FIVE_SECONDS, ..FAST.server }, slo: "p99<20ms", budget: 60.0, ..FAST }
-            .run(10);
+            .run(30);
     let refused = |result: &CommandResult| details(result).capacity.is_none_or(|capacity| capacity.interval.low == 0.0);
-    assert!(runs.share(|result| has_doubt(result, "recurring_stall") && refused(result)) >= 0.9);
+    assert!(rate("refused", &runs.results, |result| has_doubt(result, "recurring_stall") && refused(result)) >= 0.9);
 }
 
 #[test]

@@ -125,7 +125,8 @@ fn on_a_machine_with_two_speeds_the_gate_fails_a_loss_and_passes_no_change() {
     let same: Vec<_> = seeds(20).map(|seed| gate([REAL; 2], seed)).collect();
     let slower: Vec<_> = seeds(20).map(|seed| gate([REAL, Server { rate: 500.0 / 1.1, ..REAL }], seed)).collect();
     // The other runs are undecided, since pauses hit one side more than the other.
-    assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.85);
+    // About 88% pass, and twenty runs then fall under this twice in a hundred times.
+    assert!(rate("no change, passed", &same, |run| run.error.is_none()) >= 0.75);
     assert_eq!(rate("no change, failed", &same, |run| code(run) == Some(ErrorCode::Regression)), 0.0);
     assert!(rate("10% slower, failed", &slower, |run| code(run) == Some(ErrorCode::Regression)) >= 0.85);
     assert_eq!(rate("10% slower, passed", &slower, |run| run.error.is_none()), 0.0);

@@ -169,7 +169,8 @@ fn a_size_that_does_not_start_is_an_error_that_keeps_the_smaller_ones() {
     let (result, _) = lab.ask(&question("mean<20ms", &[1, 2, 4], 1));
     assert_eq!(result.error.as_ref().unwrap().code, ErrorCode::StackFailed);
     let points = &found(&result).points;
-    assert!(covers(points[0].capacity.unwrap().interval, 450.0) && points[1].capacity.is_none(), "{points:?}");
+    let smallest = points[0].capacity.unwrap().interval.estimate.unwrap();
+    assert!((425.0..475.0).contains(&smallest) && points[1].capacity.is_none(), "{points:?}");
 }
 
 #[test]
