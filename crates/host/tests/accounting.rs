@@ -1,17 +1,18 @@
-//! CPU accounting against processes whose CPU time the kernel caps at a known figure.
+//! CPU accounting against processes that use a known amount of CPU time.
 #![cfg(test)]
 
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::Duration;
 
 use corewise_host::TierProcesses;
 use corewise_model::reading::Reading;
 use corewise_sys::affinity;
 use corewise_sys::supervisor::SupervisedProcess;
 
-/// Spins until the kernel kills it after one second of CPU time, however busy the machine is.
-const ONE_SECOND: &str = "sh -c 'ulimit -t 1; while :; do :; done'";
+/// Spins for one second of CPU time, however busy the machine is. `ulimit -t` would count ticks, which can be a quarter off
+/// beside other work.
+const ONE_SECOND: &str = "python3 -c 'import time; any(time.process_time() > 1 for _ in iter(int, 1))'";
 
 /// A shell on one CPU that runs the lines that it is given.
 struct Shell {
@@ -36,11 +37,10 @@ impl Shell {
     }
 
     fn assert_counts_one_second(&mut self, processes: &TierProcesses, line: &str) {
-        let (start, began) = (processes.sample(), Instant::now());
+        let start = processes.sample();
         self.ask(line);
-        let (end, elapsed) = (processes.sample(), began.elapsed());
-        let used = end.since(&start);
-        let seconds = used.cpu.value().unwrap().0 * elapsed.as_secs_f64();
+        let used = processes.sample().spread_over(&start, Duration::from_secs(1));
+        let seconds = used.cpu.value().unwrap().0;
         assert!((0.85..1.15).contains(&seconds), "{seconds}");
         assert_eq!(*used.cpus, affinity::allowed().unwrap()[..1]);
     }
@@ -57,8 +57,7 @@ fn a_child_that_comes_and_goes_between_samples_is_counted() {
 fn a_live_orphan_is_counted_under_its_supervisor() {
     let mut shell = Shell::new();
     let processes = TierProcesses::supervised_by("server", &[shell.kept.supervisor_pid()]);
-    let spin = r#"trap "echo; exec sleep 600" XCPU; ulimit -St 1; while :; do :; done"#;
-    shell.assert_counts_one_second(&processes, &format!("(sh -c '{spin}' &)"));
+    shell.assert_counts_one_second(&processes, &format!("( ({ONE_SECOND}; echo; exec sleep 600) &)"));
 }
 
 #[test]
@@ -111,5 +110,5 @@ fn a_cgroup_gives_its_counter_over_the_cpus_of_the_threads_below_it() {
     write("inner/cgroup.threads", &shell.ask("echo $$"));
     let processes = TierProcesses::cgroup("server", folder.path()).unwrap();
     let stat = folder.path().join("cpu.stat");
-    shell.assert_counts_one_second(&processes, &format!("sleep 2; echo usage_usec 6000000 > {}; echo", stat.display()));
+    shell.assert_counts_one_second(&processes, &format!("echo usage_usec 6000000 > {}; echo", stat.display()));
 }
