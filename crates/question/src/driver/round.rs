@@ -8,7 +8,7 @@ use corewise_model::load::{Load, LoadUnit};
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
-use corewise_model::units::{Count, Span};
+use corewise_model::units::{Count, Share, Span};
 
 use super::loads;
 use super::replicate::{fast_forward_seconds, trials_of};
@@ -33,7 +33,7 @@ const LONG_STREAM_SECONDS: f64 = 1.0;
 /// The shortest step of a warm-up, in seconds.
 const WARM_UP_STEP: f64 = 0.2;
 /// The shortest and the longest turn, in seconds. Shorter turns cancel more of the machine's changes in speed.
-const TURN_SECONDS: Range<f64> = 0.025..1.0;
+const TURN_SECONDS: Range<f64> = 0.01..1.0;
 /// The most of a closed loop's turn that may go to filling and draining it.
 const MAX_IDLE_SHARE: f64 = 0.01;
 /// An open load's turn lasts this many of the mean latencies that the SLO allows, so that its queue nears the steady state.
@@ -42,7 +42,7 @@ const TURN_LATENCIES: f64 = 20.0;
 /// A closed loop has as many connections as the server clears within the SLO's limit, or this many seconds if that is less.
 const QUEUE_SECONDS: f64 = 0.25;
 /// Or this many, if it takes turns and its CPUs are full anyway. A shorter queue allows shorter turns.
-const INTERLEAVED_QUEUE_SECONDS: f64 = 0.008;
+const INTERLEAVED_QUEUE_SECONDS: f64 = 0.004;
 /// The fewest and the most connections of a closed loop, for each CPU of the server.
 const CONNECTIONS_PER_CPU: Range<f64> = 8.0..64.0;
 /// If the generator was no busier than this under saturation, in CPUs, one event loop is enough.
@@ -76,6 +76,17 @@ fn closed_loops<'a>(trials: &[&'a Trial]) -> impl DoubleEndedIterator<Item = &'a
         .iter()
         .filter(|trial| matches!(trial.spec.load, Load::Connections(_)))
         .filter_map(|trial| trial.measurement())
+}
+
+/// Whether the server used nearly all the CPU time that the hypervisor left it, in the latest steps of its warm-ups.
+fn was_full_in_warm_up(trials: &[&Trial]) -> bool {
+    let taken = |trial: &&Trial| {
+        let steal = trial.measurement()?.hosts.iter().filter_map(|host| host.steal.value());
+        Some(trial.utilisation()?.0 + steal.map(|share| share.0).fold(0.0, f64::max))
+    };
+    let steps = trials.iter().rev().filter(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
+    let taken = Vec::from_iter(steps.take(RECENT_CLOSED_LOOPS).filter_map(taken));
+    Share::of(taken.iter().sum(), taken.len() as f64) > Share::SATURATED
 }
 
 impl<'a> Round<'a> {
@@ -150,6 +161,11 @@ impl<'a> Round<'a> {
             .max(MIN_TRIAL_SECONDS)
     }
 
+    /// Whether a trial may be cut to the time that is left. Long streams end in waves, so they need their whole length.
+    pub fn may_be_cut(&self) -> bool {
+        self.build_up().is_none()
+    }
+
     /// A step of at least `seconds`. `each` is the time left for each deployment.
     pub fn warm_up(&self, seconds: f64, each: f64) -> Vec<TrialSpec> {
         let least = (self.needed() / 4.0).clamp(WARM_UP_STEP, 1.0).min(each / 20.0).max(MIN_TRIAL_SECONDS / 2.0);
@@ -206,11 +222,7 @@ impl<'a> Round<'a> {
         let measured = self.trials.iter().flatten().filter_map(|trial| trial.measurement());
         let cpus = measured.map(Measurement::server_cpu_count).max().unwrap_or(1).max(1) as f64;
         let fastest = self.throughput.iter().copied().fold(0.0, f64::max);
-        let is_full = |trials: &Vec<&Trial>| {
-            let last = trials.iter().rfind(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
-            last.is_some_and(|trial| trial.is_server_full())
-        };
-        let wanted = match self.group.len() > 1 && self.trials.iter().all(is_full) {
+        let wanted = match self.group.len() > 1 && self.trials.iter().all(|trials| was_full_in_warm_up(trials)) {
             true => fastest * INTERLEAVED_QUEUE_SECONDS,
             false => 1.5 * fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS)),
         };
@@ -244,9 +256,6 @@ impl<'a> Round<'a> {
     fn specs(&self, purpose: TrialPurpose, loads: Vec<Load>, seconds: f64, turn: Option<f64>) -> Vec<TrialSpec> {
         let millis = |seconds: f64| Span::from_millis((seconds * 1e3).ceil() as u64);
         let scale = self.driver.search.scale;
-        // Streams end in waves, so even the last trial of a budget measures them for their whole length.
-        let seconds =
-            seconds.max(self.build_up().filter(|_| purpose != TrialPurpose::WarmUp).map_or(0.0, |it| 2.0 * it));
         // Each turn would begin with no stream open.
         let turn = turn.filter(|_| self.group.len() > 1 && self.build_up().is_none());
         let turns = turn.map(|turn| (seconds / turn.max(TURN_SECONDS.start)).round().max(1.0));

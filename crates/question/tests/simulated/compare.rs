@@ -1,12 +1,14 @@
 //! How often `compare` is right, and what it says where it cannot know.
 
 use corewise_model::deployment::Deployment;
-use corewise_model::measurement::ClassTally;
+use corewise_model::load::Load;
+use corewise_model::measurement::{ClassTally, HostSteal};
+use corewise_model::reading::Reading;
 use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
-use corewise_model::units::{Rate, Share, Span};
+use corewise_model::units::{Count, Rate, Share, Span};
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
 
@@ -262,6 +264,23 @@ fn turns_are_long_enough_for_a_queue_to_build_and_for_a_delay_to_count_little() 
     // Most of the ratio's width is the model's error, which no budget narrows.
     let names_metric = |run: &CommandResult| run.doubts.iter().any(|doubt| doubt.remedy.contains("--metric"));
     assert!(rate("delayed, no budget advised", &runs, names_metric) >= 0.75);
+}
+
+#[test]
+fn a_server_that_steal_time_keeps_from_filling_its_cpu_still_gets_a_short_queue_and_short_turns() {
+    let question = CompareQuestion { search: crate::question("p99<50ms", 10.0, 1), ..question(1) };
+    let mut history = lab([USUAL; 2], 1).ask(&question).1;
+    history.truncate(history.iter().position(|trial| trial.spec.purpose == TrialPurpose::Saturate).unwrap());
+    let mut load_with = |steal| {
+        for trial in history.iter_mut().filter(|trial| trial.spec.purpose == TrialPurpose::WarmUp) {
+            let TrialOutcome::Measured(measured) = &mut trial.outcome else { unreachable!() };
+            measured.tiers[0].cpu = Reading::Value(Share(0.8));
+            measured.hosts = vec![HostSteal { name: String::new(), steal: Reading::Value(Share(steal)) }];
+        }
+        question.next(&history)[0].load.clone()
+    };
+    assert_eq!(load_with(0.2), Load::Connections(Count(8)));
+    assert!(matches!(load_with(0.0), Load::Connections(Count(30..))));
 }
 
 #[test]
