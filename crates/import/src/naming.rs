@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use corewise_model::classes::{ALL, EVENT_GAP, FIRST_BYTE, FIRST_EVENT, PAGE};
+
 const MAX_NAME_LENGTH: usize = 48;
 
 /// Classes that have a meaning of their own in results and SLOs.
-const RESERVED_CLASSES: [&str; 7] = ["all", "page", "embedded", "download", "first_byte", "first_event", "event_gap"];
+const RESERVED_CLASSES: [&str; 7] = [ALL, PAGE, "embedded", "download", FIRST_BYTE, FIRST_EVENT, EVENT_GAP];
 
 /// Latin letters with accents, and what stands for them in a name.
 const PLAIN_LETTERS: &str = "àáâãäåāăą:a çćč:c ďđð:d èéêëēėęě:e ğģ:g ìíîïīįı:i ķ:k ĺļľł:l ñńņň:n òóôõöøōő:o ŕř:r \

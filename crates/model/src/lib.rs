@@ -15,6 +15,7 @@
 
 pub mod application_costs;
 mod backfill;
+pub mod classes;
 pub mod controls;
 pub mod counters;
 pub mod cpus;

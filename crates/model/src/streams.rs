@@ -4,13 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::Share;
 
-/// The derived class of the time from when a request was scheduled until its response's head came.
-pub const FIRST_BYTE: &str = "first_byte";
-/// The derived class of the time from when a request was scheduled until its stream's first event came.
-pub const FIRST_EVENT: &str = "first_event";
-/// The derived class of the time between two events of a stream.
-pub const EVENT_GAP: &str = "event_gap";
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StreamCounts {
     /// The events that arrived within the measured interval.

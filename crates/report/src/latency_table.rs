@@ -1,5 +1,6 @@
 //! Tables of latency statistics. They show the usual percentiles and any others that the SLOs name.
 
+use corewise_model::classes::{ALL, PAGE};
 use corewise_model::results::{Latencies, RequestCounts};
 use corewise_model::slo::{Slo, Statistic};
 
@@ -21,7 +22,7 @@ pub fn latency_table<'a>(corner: &str, rows: impl Iterator<Item = LatencyRow<'a>
     };
     let (mut rows, statistics) = (Vec::from_iter(rows.filter(has_requests)), shown_statistics(slos));
     if let Some(&(first, all, counts)) = rows.first() {
-        let is_own = |name| name != first && ["all", "page"].contains(&name);
+        let is_own = |name| name != first && [ALL, PAGE].contains(&name);
         rows.retain(|&(name, latencies, requests)| !is_own(name) || (latencies, requests) != (all, counts));
     }
     let count_columns = if rows.iter().any(|(.., requests)| requests.is_some()) { 2 } else { 0 };

@@ -40,8 +40,8 @@ pub fn live_line(points: &[TimelinePoint], slos: &[Slo]) -> Option<String> {
         server_cpu: mean(|it| Some(it.server_cpu?.0)).map(Share),
         ..points.iter().max_by(|one, other| latency(one).total_cmp(&latency(other)))?.clone()
     };
-    let mut figures = figures(&all, slos);
-    figures[2].0.insert_str(0, "worst ");
+    let [offered, achieved, (name, latency, text), errors, cpu] = figures(&all, slos);
+    let figures = [offered, achieved, (format!("worst {name}"), latency, text), errors, cpu];
     let cells: String = figures.map(|(name, _, text)| format!("  {name} {text:>8}")).concat();
     Some(format!("{end:>5} s{cells}"))
 }

@@ -30,7 +30,8 @@ pub struct Stack {
     /// The name of each config's template, by the config's file name.
     pub(crate) configs: BTreeMap<String, String>,
     pub(crate) files: BTreeMap<String, String>,
-    pub(crate) workload: Option<String>,
+    /// The name and the text of its workload file.
+    pub(crate) workload: Option<(String, String)>,
     /// Not sent to agents, which do not need it.
     #[serde(skip)]
     pub(crate) own: UserDefined,
@@ -117,7 +118,7 @@ impl Stack {
             self.files.insert(file.clone(), text);
         }
         if let Some(file) = &profile.workload {
-            self.workload = Some(self.read(source, file)?);
+            self.workload = Some((file.clone(), self.read(source, file)?));
         }
         self.own.processes.extend(profile.processes.iter().filter(|_| !source.is_embedded).map(UserProcess::of));
         self.profile.overlay(profile);
@@ -149,9 +150,9 @@ impl Stack {
         self.profile.dynamic == Some(true)
     }
 
-    /// The text of the workload file that it comes with.
-    pub fn workload(&self) -> Option<&str> {
-        self.workload.as_deref()
+    /// The name and the text of the workload file that it comes with.
+    pub fn workload(&self) -> Option<&(String, String)> {
+        self.workload.as_ref()
     }
 
     pub fn tiers(&self) -> BTreeSet<&str> {

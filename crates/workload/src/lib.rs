@@ -37,6 +37,7 @@ mod visitors;
 use std::borrow::Cow;
 use std::fmt;
 
+use corewise_model::classes::{ALL, PAGE};
 use corewise_model::load::{LoadScale, LoadUnit};
 use corewise_model::units::{Span, counted};
 use indexmap::IndexSet;
@@ -50,12 +51,9 @@ use crate::request::SharedRequestOptions;
 use crate::schedule::Arrivals;
 use crate::setup::{SharedSetup, UserSetup};
 use crate::site::{ServedSite, fileset, support};
-use crate::step::{ALL, Step};
+use crate::step::Step;
 use crate::streams::{StreamOptions, accepts_events};
 use crate::values::Variable;
-
-/// The derived class of whole pages.
-const PAGE: &str = "page";
 
 /// A checked workload. It may hold credentials, so it goes to agents but never into a run folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use corewise_model::classes::PAGE;
 use corewise_model::failure::{FailureCause, Halt};
 use corewise_model::load::Load;
 use corewise_model::load_profile::LoadProfile;
@@ -30,7 +31,7 @@ use crate::setup::store::SetupStore;
 use crate::source::{Completion, EndEffects, Inspection, Preparation, ScheduledRequest, Source};
 use crate::values::ValueGenerator;
 use crate::visitors::{VisitLoad, Visitors};
-use crate::{PAGE, Requests, Traffic, Visits, Workload};
+use crate::{Requests, Traffic, Visits, Workload};
 
 /// A probe with a transcript sends at most so many requests or visits.
 const MAX_TRANSCRIBED: usize = 1000;

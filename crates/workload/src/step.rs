@@ -8,9 +8,6 @@ use crate::interpolation::Interpolated;
 use crate::request::{Method, Path};
 use crate::site::content::Content;
 
-/// The class of requests that are given none.
-pub const ALL: &str = "all";
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub(crate) class: String,

@@ -1,6 +1,6 @@
 //! What is timed within a response, and how long an endless one is held open.
 
-use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
+use corewise_model::classes::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
 use corewise_model::units::Span;
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
 //! Decides what is timed within responses: what the flags or the SLOs ask for, or else what suits the requests.
 
+use corewise_model::classes::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
 use corewise_model::refuse;
-use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
 use corewise_model::text::BadInput;
 use corewise_model::units::Span;
 use corewise_workload::protocol::Protocol;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use corewise_model::classes::ALL;
 use corewise_model::refuse;
 use corewise_model::results::CommandError;
 use corewise_model::slo::{Clause, LatencyLimit, PER_MEGABYTE, SloCondition, SloSpec};
@@ -13,7 +14,7 @@ use corewise_workload::browsing::Browsing;
 use corewise_workload::file::{self, Format, ParseContext};
 use corewise_workload::request::{Header, Path, SharedRequestOptions};
 use corewise_workload::site::{self, ServedSite, SiteKind};
-use corewise_workload::step::{ALL, Step};
+use corewise_workload::step::Step;
 use corewise_workload::streams::Timing;
 use corewise_workload::{Requests, Traffic, Visits, Workload};
 use url::{Position, Url};
@@ -78,7 +79,7 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
             loaded.workload.site = site;
             loaded
         }
-        (_, Some((text, stack))) => from_file(&format!("{stack}/workload.toml"), text.as_bytes(), study, &mut keys)?,
+        (_, Some(((file, text), stack))) => from_file(&format!("{stack}/{file}"), text.as_bytes(), study, &mut keys)?,
         ("default" | "tcp", _) => {
             LoadedWorkload::new(None, Traffic::Requests(plain_requests(traffic, target, name == "tcp")))
         }

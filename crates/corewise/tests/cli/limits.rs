@@ -8,13 +8,14 @@ use corewise_host::{PlacementRequest, Topology};
 use corewise_lab::{
     Cluster, ClusterPlacement, DeploymentSetup, GeneratorHost, HostInfo, RealLab, ServerUnderTest as Target,
 };
+use corewise_model::classes::ALL;
 use corewise_model::load::Load;
 use corewise_model::trial::{TrialPurpose, TrialSpec};
 use corewise_model::units::{Rate, Span};
 use corewise_testkit::behaviour::{ReplyAction, delay, instant, queue, silent};
 use corewise_testkit::server::{KnownServer, KnownServerOptions};
 use corewise_workload::request::Path;
-use corewise_workload::step::{ALL, Step};
+use corewise_workload::step::Step;
 use corewise_workload::{Requests, Traffic, Workload};
 
 use crate::support::{COREWISE, Finished, TestDir, example, ms};

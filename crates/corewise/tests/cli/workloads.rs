@@ -131,6 +131,15 @@ fn no_row_is_sent_twice_in_a_run_that_is_interrupted_and_resumed() {
 }
 
 #[test]
+fn a_stacks_workload_file_has_any_name_and_format() {
+    let dir = TestDir::shared();
+    std::fs::create_dir(dir.path("own")).unwrap();
+    dir.write("own/stack.toml", "format_version = 1\ndescription = ''\nextends = ['builtin']\nworkload = 'urls.txt'\n");
+    dir.write("own/urls.txt", "/missing\n");
+    dir.run("probe --stack ./own").says("own/urls.txt").says("/missing");
+}
+
+#[test]
 fn a_study_may_be_utf_16() {
     let dir = TestDir::shared();
     let study = "\u{feff}url = 'http://127.0.0.1:1/'\r\n'wörkload' = 'a'\r\n";

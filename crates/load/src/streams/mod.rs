@@ -9,8 +9,9 @@ mod stream;
 
 use std::time::Duration;
 
+use corewise_model::classes::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT};
 use corewise_model::failure::FailureCause;
-use corewise_model::streams::{EVENT_GAP, FIRST_BYTE, FIRST_EVENT, StreamCounts};
+use corewise_model::streams::StreamCounts;
 use corewise_model::tally::RequestOutcome;
 use corewise_workload::Workload;
 use corewise_workload::request::EncodedRequest;

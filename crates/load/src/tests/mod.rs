@@ -10,12 +10,13 @@ mod turns;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use corewise_model::classes::ALL;
 use corewise_model::tally::Tally;
 use corewise_model::units::Span;
 use corewise_workload::request::Path;
 use corewise_workload::schedule::Arrivals;
 use corewise_workload::source::ScheduledRequest;
-use corewise_workload::step::{ALL, Step};
+use corewise_workload::step::Step;
 use corewise_workload::{Requests, Traffic, Workload};
 
 const fn ms(millis: u64) -> Duration {

@@ -6,7 +6,7 @@ use corewise_model::flow::MAX_LEVEL;
 use corewise_model::slo::{SloCondition, Statistic};
 use corewise_model::tally::Tally;
 
-use super::excess::{Excess, Residual};
+use super::excess::{Excess, Residual, recurring_stalls};
 use super::inferred::LatencyRow;
 use super::queue::{Arrivals, Queue, Totals, middle};
 use super::resample::Draw;
@@ -52,7 +52,7 @@ impl<'a> ClauseModel<'a> {
     pub fn new(samples: &'a [Sample<'a>], arrivals: Arrivals, index: usize, condition: SloCondition) -> Self {
         let of_sample = |sample: &Sample| {
             let (tally, rows) = &sample.clauses[index];
-            let all = Used(condition.budget_used(tally).min(ceiling(condition)), tally.scheduled() as f64);
+            let all = Used(condition.budget_used(tally).min(most_used(condition)), tally.scheduled() as f64);
             (used_by_level(condition, tally, rows), all)
         };
         let mut pooled = vec![Vec::new(); MAX_LEVEL + 1];
@@ -61,7 +61,7 @@ impl<'a> ClauseModel<'a> {
         let (used, borrowed): (Vec<_>, _) = (samples.iter().map(of_sample).collect(), borrowed(condition, &pooled));
         let mut model = Self { samples, arrivals, condition, used, borrowed, counted_levels: MAX_LEVEL + 1 };
         let is_mean = matches!(condition, SloCondition::Latency(Statistic::Mean, _));
-        let most_miss = if is_mean { 2.0 } else { ceiling(condition) / 2.0 };
+        let most_miss = if is_mean { 2.0 } else { most_used(condition) / 2.0 };
         let values = model.values(&vec![1.0; samples.len()]);
         let last_met = values.iter().rposition(|&used| used < most_miss).unwrap_or(0);
         model.counted_levels = (0..=MAX_LEVEL)
@@ -124,9 +124,11 @@ impl<'a> ClauseModel<'a> {
             }));
             before = load;
         }
-        let excess = Excess::fit(&residuals, ceiling(self.condition), *quantile);
+        let excess = Excess::fit(&residuals, most_used(self.condition), *quantile);
+        let stalls = recurring_stalls(&residuals);
         let of_queue = crossing(predicted, least, most);
-        let full = crossing(|load| by(&cautious, load).max(predicted(load) + excess.at(load)), least, of_queue);
+        let full =
+            crossing(|load| by(&cautious, load).max(predicted(load) + excess.at(load).max(stalls)), least, of_queue);
         Limit { steady: if matches!(self.condition, SloCondition::Errors(_)) { full } else { of_queue }, full }
     }
 }
@@ -136,11 +138,11 @@ impl<'a> ClauseModel<'a> {
 fn stalled(condition: SloCondition, sample: &Sample) -> f64 {
     let SloCondition::Latency(Statistic::Percentile(_), limit) = condition else { return 0.0 };
     let over: f64 = sample.stalls.iter().map(|stall| stall.saturating_sub(*limit).as_secs_f64()).sum();
-    if over > 0.0 { ceiling(condition) * (over / sample.trial.spec.duration.as_secs_f64()).min(1.0) } else { 0.0 }
+    if over > 0.0 { most_used(condition) * (over / sample.trial.spec.duration.as_secs_f64()).min(1.0) } else { 0.0 }
 }
 
 /// The most of its budget that a trial can use.
-fn ceiling(condition: SloCondition) -> f64 {
+fn most_used(condition: SloCondition) -> f64 {
     match condition {
         SloCondition::Latency(Statistic::Mean, _) => MAX_MEAN_USED,
         SloCondition::Latency(Statistic::Percentile(share), _) => 1.0 / (1.0 - share.0).max(1e-9),
@@ -160,7 +162,7 @@ fn used_by(row: &LatencyRow, condition: SloCondition, scale: f64, beyond: Option
     };
     match statistic {
         Statistic::Mean => row.sum / limit,
-        Statistic::Percentile(_) => ceiling(condition) * row.buckets.iter().map(misses).sum::<f64>(),
+        Statistic::Percentile(_) => most_used(condition) * row.buckets.iter().map(misses).sum::<f64>(),
     }
 }
 
@@ -170,7 +172,8 @@ fn used_by_level(condition: SloCondition, tally: &Tally, rows: &[LatencyRow]) ->
     let [least, most] =
         [0.0, 1.0].map(|share| rows.iter().map(|row| used_by(row, condition, 1.0, Some(share))).sum::<f64>());
     let over = |limit: Duration| (tally.ok.count_over(limit) + tally.timed_out.count_over(limit)) as f64;
-    let beyond = (most > least).then(|| ((ceiling(condition) * over(*limit) - least) / (most - least)).clamp(0.0, 1.0));
+    let beyond =
+        (most > least).then(|| ((most_used(condition) * over(*limit) - least) / (most - least)).clamp(0.0, 1.0));
     rows.iter().map(|row| (row.level.min(MAX_LEVEL), Used(used_by(row, condition, 1.0, beyond), row.count()))).collect()
 }
 

@@ -29,32 +29,28 @@ pub struct Excess {
     size: f64,
     reference: f64,
     power: f64,
-    /// What recurring stalls use at any load.
-    least: f64,
 }
 
 impl Excess {
-    /// No trial can use more than `ceiling`. The variance is taken to grow as in a negative binomial, so a trial far beyond
+    /// No trial can use more than `most`. The variance is taken to grow as in a negative binomial, so a trial far beyond
     /// the limit counts for no more than one at it, while a rare bad trial near it counts in full. The power
     /// is that at the `quantile` of its posterior.
-    pub fn fit(trials: &[Residual], ceiling: f64, quantile: f64) -> Self {
+    pub fn fit(trials: &[Residual], most: f64, quantile: f64) -> Self {
         let worst = trials.iter().filter(|trial| trial.used > trial.predicted).map(|trial| trial.load).reduce(f64::min);
         let Some(reference) = worst else { return Self::default() };
-        let least = recurring_stalls(trials);
         let fit = |power: f64| {
             let shapes: Vec<_> = trials.iter().map(|trial| shape(trial.load / reference, power)).collect();
             let each = |size: f64| {
                 let means = trials.iter().zip(&shapes).map(move |(trial, shape)| (trial, size * shape));
-                means.map(|(trial, excess)| (trial, excess, (trial.predicted + excess + FLOOR).min(ceiling)))
+                means.map(|(trial, excess)| (trial, excess, (trial.predicted + excess + FLOOR).min(most)))
             };
             let slope = |size: f64| -> f64 {
-                let below_ceiling = each(size).filter(|&(.., mean)| mean < ceiling);
-                below_ceiling
+                let below_most = each(size).filter(|&(.., mean)| mean < most);
+                below_most
                     .map(|(it, excess, mean)| it.weight * (it.used + FLOOR - mean) * excess / (mean + mean * mean))
                     .sum()
             };
-            let (mut low, mut high) =
-                (-6.0 - shapes.iter().fold(1.0, |most, &it| f64::max(most, it)).ln(), ceiling.ln());
+            let (mut low, mut high) = (-6.0 - shapes.iter().fold(1.0, |most, &it| f64::max(most, it)).ln(), most.ln());
             while high - low > 0.02 {
                 let middle = low.midpoint(high);
                 if slope(middle.exp()) > 0.0 { low = middle } else { high = middle }
@@ -69,7 +65,7 @@ impl Excess {
             (
                 each(size).map(of_trial).sum::<f64>(),
                 each(size).map(squares).sum::<f64>(),
-                Self { size, reference, power, least },
+                Self { size, reference, power },
             )
         };
         let fits = POWERS.map(fit);
@@ -89,13 +85,13 @@ impl Excess {
     }
 
     pub fn at(self, load: f64) -> f64 {
-        if self.size > 0.0 { self.least.max(self.size * shape(load / self.reference, self.power)) } else { 0.0 }
+        if self.size > 0.0 { self.size * shape(load / self.reference, self.power) } else { 0.0 }
     }
 }
 
 /// The budget that stalls use in the trials, if they recur and could break the SLO alone. A power of the
 /// load would miss that, since the queue after a stall makes it cost far more under a heavy load.
-fn recurring_stalls(trials: &[Residual]) -> f64 {
+pub fn recurring_stalls(trials: &[Residual]) -> f64 {
     let sum = |term: fn(&Residual) -> f64| trials.iter().map(term).sum::<f64>();
     let recur = trials.iter().filter(|it| it.stalled > 0.0).count() > 1;
     let decide = sum(|it| it.stalled) > DECISIVE_STALLS * trials.len() as f64;

@@ -6,13 +6,12 @@
 
 use std::collections::BTreeMap;
 
+use corewise_model::classes::PAGE;
 use corewise_model::flow::{LevelCounts, active_at, level_of};
 use corewise_model::measurement::Measurement;
 use corewise_model::tally::Tally;
 use corewise_model::units::Span;
 
-/// The derived class of whole pages, each of which stands for one active client.
-const PAGE: &str = "page";
 /// The requests are cut into this many parts by their latency, each with this share of those that are left.
 const PARTS: (i32, f64) = (60, 0.125);
 
@@ -34,6 +33,7 @@ impl LatencyRow {
 /// The counts by level, and the latencies of each of some classes.
 pub type Flow = (Vec<(usize, LevelCounts)>, Vec<Vec<LatencyRow>>);
 
+/// Where there are pages, each stands for one active client.
 fn clients(measured: &Measurement) -> Tally {
     let has_pages = measured.classes.iter().any(|class| class.derived && class.name == PAGE);
     measured.lag_corrected(has_pages.then_some(PAGE))

@@ -15,7 +15,9 @@ use super::speed;
 const EXCESS_COUNTS: Range<f64> = 0.5..1.5;
 /// The error that comes from the width of the levels, and from each trial's beginning with an empty queue.
 const MODEL_ERROR: f64 = 0.01;
-/// The ends allow for more excess than was seen and for less, up to this share of the capacity.
+/// The excess is mostly rare events, of which a run more often sees too few than too many. So the low and the high end allow
+/// for these multiples of the loss that it caused, up to this share of the capacity.
+const UNSEEN_EXCESS: [f64; 2] = [2.0, 0.5];
 const MAX_UNSEEN_EXCESS: f64 = 0.2;
 /// A speed that wanders has dips that the run did not meet. They lower the low end by this share of its deviation.
 const UNSEEN_DIPS: f64 = 0.7;
@@ -24,7 +26,7 @@ const UNSEEN_DIPS: f64 = 0.7;
 const HIDDEN_DIPS: f64 = 2.0;
 const MAX_HIDDEN_DIPS: f64 = 5.0;
 /// That variance is read from as few departures as this at a time, since longer readings average a slow period away.
-const MIN_DEPARTURES: f64 = 25.0;
+const DEPARTURES_FOR_DIPS: f64 = 25.0;
 /// A few blocks can agree by chance. So the half-width is at least this over the square root of the departures, which is
 /// about that of exponential service times.
 const MIN_HALF_WIDTH: f64 = 2.4;
@@ -44,7 +46,7 @@ impl ErrorModel {
     pub fn of(samples: &[Sample], throughput: f64, unit: LoadUnit) -> Self {
         let open = Vec::from_iter(samples.iter().filter_map(|sample| sample::for_speed(sample.trial)));
         Self {
-            wander: speed::wander(&speed::readings(&open, MIN_DEPARTURES, usize::MAX)).0,
+            wander: speed::wander(&speed::readings(&open, DEPARTURES_FOR_DIPS, usize::MAX)).0,
             throughput: (unit != LoadUnit::Users).then_some(throughput),
             departures: samples.iter().map(Sample::weighted_departures).sum(),
         }
@@ -62,8 +64,7 @@ impl ErrorModel {
         let utilisation = self.throughput.map_or(1.0, |most| (limits.point.steady / most).min(1.0));
         let hidden = (HIDDEN_DIPS * (self.wander / utilisation.powi(2)).powi(2)).min(MAX_HIDDEN_DIPS * least.ln());
         let dips = hidden.max(UNSEEN_DIPS * self.wander);
-        // The excess is mostly rare events, of which a run more often sees too few than too many.
-        let [too_few, too_many] = [2.0, 0.5].map(|times| (times * loss).min(MAX_UNSEEN_EXCESS));
+        let [too_few, too_many] = UNSEEN_EXCESS.map(|times| (times * loss).min(MAX_UNSEEN_EXCESS));
         Interval { low, high, ..resampled }.widened([dips.hypot(too_few), too_many].map(|it| it.hypot(MODEL_ERROR)))
     }
 }

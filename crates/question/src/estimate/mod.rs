@@ -147,7 +147,7 @@ impl<'a> Evidence<'a> {
             let saturates = is_latency(&condition) || !has_latency;
             let ceilings = [by_cpu.filter(|_| saturates), by_errors.filter(|_| !is_latency(&condition))];
             let ceiling = ceilings.into_iter().flatten().fold(f64::INFINITY, f64::min);
-            (ClauseModel::new(&self.samples, arrivals, index, condition), saturates, ceiling)
+            BoundedClause { model: ClauseModel::new(&self.samples, arrivals, index, condition), saturates, ceiling }
         };
         let mut estimator = Estimator {
             evidence: self,
@@ -174,11 +174,18 @@ fn requests_per_client(samples: &[Sample], scale: LoadScale) -> f64 {
     if has_visits && clients > 0.0 { (requests as f64 / clients).max(1.0) } else { 1.0 }
 }
 
+struct BoundedClause<'a> {
+    model: ClauseModel<'a>,
+    /// Whether saturation breaks it.
+    saturates: bool,
+    /// The most that its limit can be. The model can exceed that: with nearly constant service times, short queues empty
+    /// faster than long ones would, and a trial far over its errors says little.
+    ceiling: f64,
+}
+
 pub struct Estimator<'a> {
     pub evidence: &'a Evidence<'a>,
-    /// Each clause's model, whether saturation breaks it, and its ceiling. The model can exceed that: with nearly constant
-    /// service times, short queues empty faster than long ones would, and a trial far over its errors says little.
-    clauses: Vec<(ClauseModel<'a>, bool, f64)>,
+    clauses: Vec<BoundedClause<'a>>,
     /// Each sample's weight for being near the capacity.
     nearness: Vec<f64>,
     range: (f64, f64),
@@ -192,8 +199,8 @@ impl Estimator<'_> {
             weights: samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]).collect(),
             ..*draw
         };
-        let limit = |(clause, saturates, ceiling): &(ClauseModel, bool, f64)| {
-            let Limit { steady, full } = clause.limit(&draw, self.range, *saturates);
+        let limit = |BoundedClause { model, saturates, ceiling }: &BoundedClause| {
+            let Limit { steady, full } = model.limit(&draw, self.range, *saturates);
             Limit { steady: steady.min(*ceiling), full: full.min(*ceiling) }
         };
         self.clauses.iter().map(limit).collect()
@@ -217,7 +224,7 @@ impl Estimator<'_> {
 
     /// The requests per second under a load.
     pub fn request_rate(&self, load: f64) -> Option<f64> {
-        let queue = self.clauses.first()?.0.queue(&self.nearness, false)?;
+        let queue = self.clauses.first()?.model.queue(&self.nearness, false)?;
         Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.evidence.requests_per_client)
     }
 }

@@ -3,6 +3,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+use corewise_model::classes::ALL;
 use corewise_model::refuse;
 use corewise_model::text::{BadInput, unknown};
 use corewise_model::units::Span;
@@ -13,7 +14,7 @@ use crate::Visits;
 use crate::browsing::Browsing;
 use crate::page::{Page, Script, ThinkTime};
 use crate::pick::Pick;
-use crate::step::{ALL, Step};
+use crate::step::Step;
 
 const OPTIONS: [&str; 3] = ["method", "think", "contents"];
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "TRACE", "PROPFIND", "REPORT"];

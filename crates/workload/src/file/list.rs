@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use corewise_model::classes::ALL;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 
@@ -10,7 +11,7 @@ use super::input::check_request_count;
 use crate::Requests;
 use crate::pick::Pick;
 use crate::request::{Path, without_host};
-use crate::step::{ALL, Step};
+use crate::step::Step;
 
 /// Column headings that are skipped above the first entry.
 const HEADINGS: [&str; 7] = ["url", "urls", "uri", "path", "paths", "address", "page"];

@@ -1,5 +1,6 @@
 //! Parses one request of a TOML workload, with its body, checks and captures.
 
+use corewise_model::classes::ALL;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use toml::Spanned;
@@ -13,7 +14,7 @@ use crate::PAGE;
 use crate::capture::{Capture, Extractor, MatchChoice};
 use crate::check::{Check, CheckKind};
 use crate::interpolation::{Interpolated, ValueRef};
-use crate::step::{ALL, Step};
+use crate::step::Step;
 
 /// Where a request stands in the file, which decides the keys that it may have.
 #[derive(Clone, Copy, PartialEq)]

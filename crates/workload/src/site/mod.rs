@@ -15,6 +15,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use corewise_model::classes::ALL;
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use serde::{Deserialize, Serialize};
@@ -26,7 +27,6 @@ pub use self::spec::{Site, SiteKind};
 use self::stand_in::StandIn;
 use crate::Requests;
 use crate::pick::Pick;
-use crate::step::ALL;
 
 const TEXT_FILES: [(&str, usize); 4] =
     [("/index.html", 1 << 10), ("/10k.html", 10 << 10), ("/100k.html", 100 << 10), ("/1m.html", 1 << 20)];
