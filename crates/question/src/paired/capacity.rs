@@ -23,6 +23,8 @@ const CORRECTION_ERROR: f64 = 0.5;
 /// A precise ratio that assumes the two sides to be alike in some way gives way to one that does not, as their
 /// difference goes through these multiples of its half-width.
 const DIFFERENCE_COUNTS: Range<f64> = 0.85..1.3;
+/// Mean latencies tell of the servers' speeds about as well as throughputs do, so their difference always counts for this share.
+const MIN_LATENCY_SHARE: f64 = 0.5;
 /// Such a difference is taken to have a half-width of at least this, which is about the error of the estimator itself.
 const MIN_DIFFERENCE: f64 = 0.03;
 /// A side's excess counts for at most this factor in a ratio, so that a resample without a capacity stays finite.
@@ -74,26 +76,31 @@ impl Paired<'_> {
             let [base_after_excess, after_excess] =
                 [base, other].map(|it| (it.full / it.steady).max(1.0 / MAX_EXCESS_FACTOR));
             let steady = other.steady / base.steady;
-            let scaled = scaling.as_ref().map_or(steady, |scaling| scaling.ratio(draw));
-            // Each is a factor on the one before: the shape of the queues, and then the excess, may differ.
-            [scaled, steady / scaled, after_excess / base_after_excess]
+            let [by_speed, scaled] = scaling.as_ref().map_or([steady; 2], |scaling| scaling.ratios(draw));
+            // Each is a factor on the one before: the mean latencies, the shape of the queues and the excess may differ.
+            [by_speed, scaled / by_speed, steady / scaled, after_excess / base_after_excess]
         });
         if !ratios.point.iter().all(|factor| factor.is_normal()) {
             return None;
         }
-        let shares = [1, 2].map(|index| {
+        let [latency_share, shape_share, excess_share] = [1, 2, 3].map(|index| {
             let (factor, interval) = (ratios.point[index], ratios.map(|factors| factors[index]).interval());
             let nearer_end = if factor < 1.0 { interval.high.unwrap_or(f64::INFINITY) } else { interval.low };
             ramp((factor.ln() / (nearer_end / factor).ln().abs().max(MIN_DIFFERENCE)).abs(), DIFFERENCE_COUNTS)
         });
         // The farther apart two servers' latencies are, the less the assumption buys.
-        let spread = |ratio: Interval| (ratio.high.unwrap_or(f64::INFINITY) / ratio.low).ln();
-        let is_scaling_wider = spread(ratios.map(|[scaled, ..]| *scaled).interval())
-            > 2.0 * spread(ratios.map(|[scaled, shape, _]| scaled * shape).interval());
-        let shape_share = if is_scaling_wider { 1.0 } else { shares[0] };
-        let ignored = (ratios.point[1].ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
-        let ratios = ratios.map(|[scaled, shape, excess]| scaled * shape.powf(shape_share) * excess.powf(shares[1]));
-        let correction = scaling.map_or(0.0, |it| ratios.point.ln() - it.pairs.logs(&Draw::plain(self.blocks)).0);
+        let spread = |count: usize| {
+            let ratio = ratios.map(|factors| factors[..count].iter().product()).interval();
+            (ratio.high.unwrap_or(f64::INFINITY) / ratio.low).ln()
+        };
+        let shape_share = if spread(2) > 2.0 * spread(3) { 1.0 } else { shape_share };
+        let shares = [1.0, latency_share.max(shape_share).max(MIN_LATENCY_SHARE), shape_share, excess_share];
+        let ignored = (ratios.point[2].ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
+        let uncounted = (1.0 - shares[1]) * ratios.point[1].ln();
+        let ratios =
+            ratios.map(|factors| factors.iter().zip(shares).map(|(it, share)| it.powf(share)).product::<f64>());
+        let correction =
+            scaling.map_or(0.0, |it| ratios.point.ln() + uncounted - it.pairs.logs(&Draw::plain(self.blocks)).0);
         let model_error = ignored.hypot(CORRECTION_ERROR * correction);
         // With few starts, all of the correction may be their luck.
         let of_starts = if self.has_few_starts() { correction / (self.starts.max(1) as f64).sqrt() } else { 0.0 };
@@ -176,12 +183,14 @@ impl Pairs {
 }
 
 impl Scaling<'_> {
-    fn ratio(&self, draw: &Draw) -> f64 {
+    /// The ratio if the servers differed only in speed, which shortens latencies as it raises the throughput; and the ratio
+    /// by the latencies that were measured.
+    fn ratios(&self, draw: &Draw) -> [f64; 2] {
         let ([tight, loose], (throughput, latency)) =
             (self.ends.each_ref().map(|end| end.limit(draw).steady), self.pairs.logs(draw));
         // The percentage by which the capacity grows for each percent that the SLO's limits are raised.
         let sensitivity = ((loose / tight).ln() / self.span).clamp(0.0, MAX_SENSITIVITY);
-        (throughput - sensitivity * latency).exp()
+        [-throughput, latency].map(|latency| (throughput - sensitivity * latency).exp())
     }
 }
 
