@@ -47,7 +47,7 @@ impl SentTraffic {
         let mut copies = experiment.workload_inputs.copies.iter();
         let file = copies.find_map(|(name, text)| workload_copy::redact_again(name, text));
         Ok(Self {
-            description: experiment.metadata.workload.clone(),
+            description: without_stacks_file_name(&experiment.metadata.workload, &experiment.study),
             keys: traffic_keys(experiment.study.redacted(Path::new(""))?.study)?,
             file: file.unwrap_or_default(),
             digests: digests.clone(),
@@ -63,7 +63,7 @@ impl SentTraffic {
             |_| BadInput(format!("{}: it is a run of {}, which sends nothing", path.display(), run.metadata.question));
         let typed = typed.map_err(no_requests)?;
         let traffic = Self {
-            description: run.metadata.workload.clone(),
+            description: without_stacks_file_name(&run.metadata.workload, &typed),
             keys: traffic_keys(Study::parse(&run.study)?)?,
             file: workload_copy::text_in(&run.configs).to_owned(),
             is_incomplete: digests.is_none() && (folder::has_digests(path) || !typed.input_files().is_empty()),
@@ -112,6 +112,18 @@ impl SentTraffic {
     }
 }
 
+/// A stack has one workload file, so its name makes no difference. Stored runs may call it `workload.toml` whatever it was.
+fn without_stacks_file_name(description: &str, study: &Study) -> String {
+    let TrafficKeys { workload, recordings, .. } = &study.traffic;
+    let is_of_stack = recordings.is_empty() && workload.as_ref().is_none_or(|name| name == "default");
+    let without = || {
+        let (name, rest) = description.split_once(": ").filter(|_| is_of_stack)?;
+        let (stack, file) = name.rsplit_once('/')?;
+        Some(format!("{stack}{}: {rest}", file.find(" (checksum ").map_or("", |at| &file[at..])))
+    };
+    without().unwrap_or_else(|| description.to_owned())
+}
+
 /// The keys are normalised, so that spelling, order and written-out defaults make no difference.
 fn traffic_keys(Study { traffic, deployment, run, .. }: Study) -> Result<Study, BadInput> {
     // The description and the digests cover what these select, however it was spelled.
@@ -127,4 +139,21 @@ fn traffic_keys(Study { traffic, deployment, run, .. }: Study) -> Result<Study, 
     keys.deployment.set = deployment.set.into_iter().filter(|(key, _)| is_workload_key(key)).collect();
     keys.run.stage = run.stage;
     Ok(keys)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stacks_workload_matches_that_of_a_stored_run_which_gave_the_file_another_name() {
+        let matches = |study: &str, one: &str, other: &str| {
+            let study = Study::parse(&format!("format_version = 1\n{study}")).unwrap();
+            may_be_same(&without_stacks_file_name(one, &study), &without_stacks_file_name(other, &study))
+        };
+        let (stored, now) = ("shop/workload.toml (checksum 1): GET /a", "shop/requests.toml: GET /a");
+        assert!(matches("", stored, now));
+        assert!(!matches("", stored, &stored.replace('1', "2")) && !matches("", stored, &now.replace("/a", "/b")));
+        assert!(!matches("workload = 'shop/requests.toml'", stored, now));
+    }
 }

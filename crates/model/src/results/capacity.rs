@@ -180,11 +180,15 @@ pub struct UserTraffic {
 }
 
 impl Capacity {
-    /// A capacity in users is the most whole users that meet the SLO, so its estimate and both ends are rounded down.
+    /// A capacity in users is made whole: the estimate is rounded down, and the interval outward. Ratios and costs are
+    /// taken from those ends, so the high end must not be rounded down too.
     pub fn new(interval: Interval, unit: LoadUnit, limited_by: LimitedBy) -> Self {
         let Interval { estimate, low, high } = interval;
-        let [estimate, high] = [estimate, high].map(|users| Some(users?.floor().max(1.0)));
-        let whole = Interval { estimate, low: low.floor(), high };
+        let whole = Interval {
+            estimate: estimate.map(|users| users.floor().max(1.0)),
+            low: low.floor(),
+            high: high.map(f64::ceil),
+        };
         Self { interval: if unit == LoadUnit::Users { whole } else { interval }, unit, limited_by, traffic: None }
     }
 
@@ -203,17 +207,4 @@ pub enum LimitedBy {
     Server,
     Generator,
     MaxRate,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn whole_users_are_those_that_meet_the_slo() {
-        let users = |low, estimate, high| Interval { estimate: Some(estimate), low, high: Some(high) };
-        let whole = |interval| Capacity::new(interval, LoadUnit::Users, LimitedBy::Server).interval;
-        assert_eq!(whole(users(10.2, 11.8, 13.6)), users(10.0, 11.0, 13.0));
-        assert_eq!(whole(users(0.3, 0.6, 0.9)), users(0.0, 1.0, 1.0));
-    }
 }

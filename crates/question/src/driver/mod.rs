@@ -225,7 +225,7 @@ impl Driver<'_> {
             };
             let is_required = done.count() < least * group.len();
             (is_required || last <= Some(index) && fits > 0.4 * wanted)
-                .then_some((purpose, if is_required || !round.may_be_cut() { wanted } else { wanted.min(fits) }))
+                .then_some((purpose, if is_required { wanted } else { wanted.min(fits).max(round.shortest()) }))
         });
         due.map(|(purpose, seconds)| round.measure(purpose, seconds, slos))
     }

@@ -78,10 +78,13 @@ fn closed_loops<'a>(trials: &[&'a Trial]) -> impl DoubleEndedIterator<Item = &'a
         .filter_map(|trial| trial.measurement())
 }
 
-/// Whether the server used nearly all the CPU time that the hypervisor left it, in the latest steps of its warm-ups.
+/// Whether the server's CPU time and its hosts' steal time filled its CPUs, in the latest steps of its warm-ups. A host's
+/// steal time may be that of a generator beside it, so this is only good enough to choose a load by.
 fn was_full_in_warm_up(trials: &[&Trial]) -> bool {
     let taken = |trial: &&Trial| {
-        let steal = trial.measurement()?.hosts.iter().filter_map(|host| host.steal.value());
+        let Measurement { hosts, tiers, .. } = trial.measurement()?;
+        let own = hosts.iter().filter(|host| tiers.iter().any(|tier| tier.host == host.name));
+        let steal = own.filter_map(|host| host.steal.value());
         Some(trial.utilisation()?.0 + steal.map(|share| share.0).fold(0.0, f64::max))
     };
     let steps = trials.iter().rev().filter(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
@@ -148,9 +151,8 @@ impl<'a> Round<'a> {
             self.driver.search.scale.think_time.filter(|_| purpose != TrialPurpose::Saturate).unwrap_or_default();
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
         let longest = length / f64::max(rounds / 3.0, MIN_ROUNDS) / sides;
-        // Long streams are measured for at least as long as they take to build up.
-        if let Some(build_up) = self.build_up() {
-            return usual.min(MAX_ROUND_SECONDS).max(2.0 * build_up);
+        if self.build_up().is_some() {
+            return usual.min(MAX_ROUND_SECONDS).max(self.shortest());
         }
         self.needed()
             .max(think.as_secs_f64())
@@ -161,9 +163,10 @@ impl<'a> Round<'a> {
             .max(MIN_TRIAL_SECONDS)
     }
 
-    /// Whether a trial may be cut to the time that is left. Long streams end in waves, so they need their whole length.
-    pub fn may_be_cut(&self) -> bool {
-        self.build_up().is_none()
+    /// The least seconds of a trial, even of the last. Long streams end in waves, so they are measured for as long as they
+    /// take to build up.
+    pub fn shortest(&self) -> f64 {
+        2.0 * self.build_up().unwrap_or_default()
     }
 
     /// A step of at least `seconds`. `each` is the time left for each deployment.

@@ -23,10 +23,10 @@ const CORRECTION_ERROR: f64 = 0.5;
 /// A precise ratio that assumes the two sides to be alike in some way gives way to one that does not, as their
 /// difference goes through these multiples of its half-width.
 const DIFFERENCE_COUNTS: Range<f64> = 0.85..1.3;
-/// Mean latencies tell of the servers' speeds about as well as throughputs do, so their difference always counts for this share.
-const MIN_LATENCY_SHARE: f64 = 0.5;
 /// Such a difference is taken to have a half-width of at least this, which is about the error of the estimator itself.
 const MIN_DIFFERENCE: f64 = 0.03;
+/// Mean latencies tell of the servers' speeds about as well as throughputs do, so their difference always counts for this share.
+const MIN_LATENCY_SHARE: f64 = 0.5;
 /// A side's excess counts for at most this factor in a ratio, so that a resample without a capacity stays finite.
 const MAX_EXCESS_FACTOR: f64 = 20.0;
 /// The effect of the SLO's limits on the capacity is measured over at least this range of them, on a log scale.
@@ -96,6 +96,7 @@ impl Paired<'_> {
         let shape_share = if spread(2) > 2.0 * spread(3) { 1.0 } else { shape_share };
         let shares = [1.0, latency_share.max(shape_share).max(MIN_LATENCY_SHARE), shape_share, excess_share];
         let ignored = (ratios.point[2].ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
+        // The latencies count in full towards the error, also where they count less towards the estimate.
         let uncounted = (1.0 - shares[1]) * ratios.point[1].ln();
         let ratios =
             ratios.map(|factors| factors.iter().zip(shares).map(|(it, share)| it.powf(share)).product::<f64>());

@@ -271,16 +271,18 @@ fn a_server_that_steal_time_keeps_from_filling_its_cpu_still_gets_a_short_queue_
     let question = CompareQuestion { search: crate::question("p99<50ms", 10.0, 1), ..question(1) };
     let mut history = lab([USUAL; 2], 1).ask(&question).1;
     history.truncate(history.iter().position(|trial| trial.spec.purpose == TrialPurpose::Saturate).unwrap());
-    let mut load_with = |steal| {
+    let mut next_with = |steal| {
         for trial in history.iter_mut().filter(|trial| trial.spec.purpose == TrialPurpose::WarmUp) {
             let TrialOutcome::Measured(measured) = &mut trial.outcome else { unreachable!() };
             measured.tiers[0].cpu = Reading::Value(Share(0.8));
-            measured.hosts = vec![HostSteal { name: String::new(), steal: Reading::Value(Share(steal)) }];
+            measured.hosts =
+                vec![HostSteal { name: measured.tiers[0].host.clone(), steal: Reading::Value(Share(steal)) }];
         }
-        question.next(&history)[0].load.clone()
+        question.next(&history).remove(0)
     };
-    assert_eq!(load_with(0.2), Load::Connections(Count(8)));
-    assert!(matches!(load_with(0.0), Load::Connections(Count(30..))));
+    let [stolen, idle] = [0.2, 0.0].map(&mut next_with);
+    assert_eq!(stolen.load, Load::Connections(Count(8)));
+    assert!(idle.turn.unwrap().as_secs_f64() > 2.0 * stolen.turn.unwrap().as_secs_f64());
 }
 
 #[test]
