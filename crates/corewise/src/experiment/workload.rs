@@ -64,7 +64,7 @@ pub fn load(study: &Study, target: &Target, recordings: &Recordings) -> Result<L
     let (traffic, mut keys) = (&study.traffic, WorkloadKeys::new(&study.deployment.set));
     let name = traffic.workload.as_deref().unwrap_or("default");
     let of_stack = match target {
-        Target::Stack(stack) if name == "default" && traffic.path.is_none() => stack.workload().zip(Some(stack.name())),
+        Target::Stack(stack) if traffic.is_left_to_stack() => stack.workload().zip(Some(stack.name())),
         _ => None,
     };
     let headers = headers(traffic, target).map_err(|cause| cause.within("--header"))?;

@@ -11,6 +11,29 @@ const TOML_COPY: &str = "workload.toml";
 const LIST_COPY: &str = "workload.txt";
 const SESSIONS_COPY: &str = "workload.wsesslog";
 
+/// The parts of a workload's description, such as `urls.txt: GET /a`.
+#[derive(Clone, Copy)]
+pub struct Description<'a> {
+    /// Of the workload's file or of a built-in workload. Empty if it has none.
+    pub name: &'a str,
+    /// Of the file and those that it names. Runs of the first release have it after the name.
+    pub checksum: Option<&'a str>,
+    pub requests: &'a str,
+}
+
+impl<'a> Description<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let (name, requests) = text.split_once(": ").unwrap_or(("", text));
+        let parts = name.strip_suffix(')').and_then(|name| name.rsplit_once(" (checksum "));
+        Self { name: parts.map_or(name, |(name, _)| name), checksum: parts.map(|(_, checksum)| checksum), requests }
+    }
+
+    pub fn may_be_same(self, other: Self) -> bool {
+        let has_same_checksum = self.checksum.zip(other.checksum).is_none_or(|(own, other)| own == other);
+        self.name == other.name && has_same_checksum && may_be_same(self.requests, other.requests)
+    }
+}
+
 /// The name and the text of the copy of a workload file.
 pub fn new(format: Format, text: &str, redactor: &mut Redactor) -> (&'static str, String) {
     match format {
@@ -50,20 +73,14 @@ pub fn redact_description(description: &str, configs: &BTreeMap<String, String>)
     Vec::from_iter(words.iter().enumerate().map(shown)).join(" ")
 }
 
-/// Whether two descriptions, or two redacted workload files, may be of one workload. The first release
-/// masked other values than are masked now, and put a checksum in the description.
+/// Whether two redacted workload files, or two parts of descriptions, may be of one workload. The first release masked
+/// other values than are masked now.
 pub fn may_be_same(one: &str, other: &str) -> bool {
-    let only_one_has_checksum = one.contains(" (checksum ") != other.contains(" (checksum ");
-    let plain = |line: &str| match line.split_once(" (checksum ").filter(|_| only_one_has_checksum) {
-        Some((name, rest)) => name.to_owned() + rest.split_once(')').unwrap_or_default().1,
-        None => line.to_owned(),
-    };
     let is_alike = |(one, other): (&str, &str)| {
-        let (one, other) = (plain(one), plain(other));
         let is_masked = |masked: &str, line: &str| {
             masked.strip_suffix(&format!("{MASK}\"")).is_some_and(|start| line.starts_with(start))
         };
-        one == other || is_masked(&one, &other) || is_masked(&other, &one)
+        one == other || is_masked(one, other) || is_masked(other, one)
     };
     // The file of another user's run cannot be read.
     one.is_empty()

@@ -12,7 +12,8 @@ use corewise_model::text::BadInput;
 use corewise_model::trial::{Trial, TrialOutcome};
 
 use super::sent_traffic::{SentTraffic, TrafficDifference};
-use crate::experiment::{Experiment, ExperimentBuilder, workload_copy};
+use crate::experiment::workload_copy::{self, Description};
+use crate::experiment::{Experiment, ExperimentBuilder};
 use crate::output::note;
 use crate::run_command::RunCommand;
 use crate::secrets::private::PrivateFolder;
@@ -131,8 +132,8 @@ fn check_copies(metadata: &RunMetadata, configs: &BTreeMap<String, String>, now:
     let (workload_file, mut checksum) = (workload_copy::text_in(configs), crc32fast::Hasher::new());
     checksum.update(workload_file.as_bytes());
     checksum.combine(&now.workload_inputs.attachments);
-    let stored = metadata.workload.split_once(" (checksum ").filter(|_| !workload_file.is_empty());
-    if stored.is_some_and(|(_, rest)| !rest.starts_with(&format!("{:08x}", checksum.finalize()))) {
+    let stored = Description::parse(&metadata.workload).checksum.filter(|_| !workload_file.is_empty());
+    if stored.is_some_and(|stored| stored != format!("{:08x}", checksum.finalize())) {
         return refuse!("since the run began, the workload has changed (a file that it names). {REMEDY}");
     } else if let Some((path, _)) = own_files().find(is_edited) {
         return refuse!("since the run began, the deployment has changed ({}). {REMEDY}", path.display());

@@ -12,7 +12,7 @@ use corewise_model::text::BadInput;
 use corewise_question::survey;
 
 use super::shareable;
-use crate::experiment::workload_copy::{self, may_be_same};
+use crate::experiment::workload_copy::{self, Description, may_be_same};
 use crate::experiment::{Experiment, digests};
 use crate::study::workload_keys::is_workload_key;
 use crate::study::{Study, TrafficKeys};
@@ -20,6 +20,8 @@ use crate::study::{Study, TrafficKeys};
 #[derive(Clone)]
 pub struct SentTraffic {
     description: String,
+    /// Whether the workload is a stack's own.
+    is_of_stack: bool,
     /// A redacted study with only its traffic keys, its stages and its `workload.*` settings.
     keys: Study,
     /// The redacted text of the workload's file.
@@ -47,7 +49,8 @@ impl SentTraffic {
         let mut copies = experiment.workload_inputs.copies.iter();
         let file = copies.find_map(|(name, text)| workload_copy::redact_again(name, text));
         Ok(Self {
-            description: without_stacks_file_name(&experiment.metadata.workload, &experiment.study),
+            description: experiment.metadata.workload.clone(),
+            is_of_stack: experiment.study.traffic.is_left_to_stack(),
             keys: traffic_keys(experiment.study.redacted(Path::new(""))?.study)?,
             file: file.unwrap_or_default(),
             digests: digests.clone(),
@@ -63,7 +66,8 @@ impl SentTraffic {
             |_| BadInput(format!("{}: it is a run of {}, which sends nothing", path.display(), run.metadata.question));
         let typed = typed.map_err(no_requests)?;
         let traffic = Self {
-            description: without_stacks_file_name(&run.metadata.workload, &typed),
+            description: run.metadata.workload.clone(),
+            is_of_stack: typed.traffic.is_left_to_stack(),
             keys: traffic_keys(Study::parse(&run.study)?)?,
             file: workload_copy::text_in(&run.configs).to_owned(),
             is_incomplete: digests.is_none() && (folder::has_digests(path) || !typed.input_files().is_empty()),
@@ -80,7 +84,7 @@ impl SentTraffic {
     pub fn difference<'a>(&'a self, other: &'a Self) -> Result<Option<TrafficDifference<'a>>, BadInput> {
         let inputs = self.digests.changed_requests(&other.digests);
         Ok(match self.keys.first_difference(&other.keys)? {
-            _ if !may_be_same(&self.description, &other.description) && !self.has_copy_of_file(other) => {
+            _ if !self.description().may_be_same(other.description()) && !self.has_copy_of_file(other) => {
                 Some(TrafficDifference::Description(&self.description, &other.description))
             }
             Some(key) => Some(TrafficDifference::Key(key)),
@@ -89,12 +93,20 @@ impl SentTraffic {
         })
     }
 
+    /// A stack has one workload file, so only the stack's name counts. Stored runs may call the file `workload.toml`
+    /// whatever it was.
+    fn description(&self) -> Description<'_> {
+        let whole = Description::parse(&self.description);
+        let stack = whole.name.rsplit_once('/').filter(|_| self.is_of_stack);
+        Description { name: stack.map_or(whole.name, |(stack, _)| stack), ..whole }
+    }
+
     /// Whether both were read from workload files with the same content, whatever their names.
     fn has_copy_of_file(&self, other: &Self) -> bool {
         let content = |traffic: &Self| {
             let digests = BTreeSet::from_iter(traffic.digests.requests.values().cloned());
             let is_known = !traffic.file.is_empty() && !traffic.is_incomplete;
-            Some((traffic.description.split_once(": ").filter(|_| is_known)?.1.to_owned(), digests))
+            is_known.then(|| (traffic.description().requests.to_owned(), digests))
         };
         content(self).is_some_and(|own| Some(own) == content(other))
     }
@@ -110,18 +122,6 @@ impl SentTraffic {
         };
         refuse!("runs of different workloads do not compare: {cause}")
     }
-}
-
-/// A stack has one workload file, so its name makes no difference. Stored runs may call it `workload.toml` whatever it was.
-fn without_stacks_file_name(description: &str, study: &Study) -> String {
-    let TrafficKeys { workload, recordings, .. } = &study.traffic;
-    let is_of_stack = recordings.is_empty() && workload.as_ref().is_none_or(|name| name == "default");
-    let without = || {
-        let (name, rest) = description.split_once(": ").filter(|_| is_of_stack)?;
-        let (stack, file) = name.rsplit_once('/')?;
-        Some(format!("{stack}{}: {rest}", file.find(" (checksum ").map_or("", |at| &file[at..])))
-    };
-    without().unwrap_or_else(|| description.to_owned())
 }
 
 /// The keys are normalised, so that spelling, order and written-out defaults make no difference.
@@ -148,8 +148,16 @@ mod tests {
     #[test]
     fn a_stacks_workload_matches_that_of_a_stored_run_which_gave_the_file_another_name() {
         let matches = |study: &str, one: &str, other: &str| {
-            let study = Study::parse(&format!("format_version = 1\n{study}")).unwrap();
-            may_be_same(&without_stacks_file_name(one, &study), &without_stacks_file_name(other, &study))
+            let keys = Study::parse(&format!("format_version = 1\n{study}")).unwrap();
+            let [one, other] = [one, other].map(|description| SentTraffic {
+                description: description.to_owned(),
+                is_of_stack: keys.traffic.is_left_to_stack(),
+                keys: keys.clone(),
+                file: String::new(),
+                digests: Digests::default(),
+                is_incomplete: false,
+            });
+            one.difference(&other).unwrap().is_none()
         };
         let (stored, now) = ("shop/workload.toml (checksum 1): GET /a", "shop/requests.toml: GET /a");
         assert!(matches("", stored, now));

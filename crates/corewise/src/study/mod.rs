@@ -225,6 +225,13 @@ pub struct TrafficKeys {
     pub recordings: Vec<String>,
 }
 
+impl TrafficKeys {
+    /// Whether they choose no requests, so that a stack sends its own workload.
+    pub fn is_left_to_stack(&self) -> bool {
+        self.recordings.is_empty() && self.path.is_none() && self.workload.as_ref().is_none_or(|name| name == "default")
+    }
+}
+
 /// How the server is configured, and where it and the load generators run.
 #[derive(Args, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[command(next_help_heading = "Deployment")]

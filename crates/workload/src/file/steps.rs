@@ -1,6 +1,6 @@
 //! Parses one request of a TOML workload, with its body, checks and captures.
 
-use corewise_model::classes::ALL;
+use corewise_model::classes::{ALL, PAGE};
 use corewise_model::refuse;
 use corewise_model::text::BadInput;
 use toml::Spanned;
@@ -10,7 +10,6 @@ use super::input::check_request_count;
 use super::multipart;
 use super::names::json_keys;
 use super::schema::{self, Request};
-use crate::PAGE;
 use crate::capture::{Capture, Extractor, MatchChoice};
 use crate::check::{Check, CheckKind};
 use crate::interpolation::{Interpolated, ValueRef};
