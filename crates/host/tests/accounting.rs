@@ -3,7 +3,7 @@
 
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter, Write};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use corewise_host::TierProcesses;
 use corewise_model::reading::Reading;
@@ -37,11 +37,15 @@ impl Shell {
     }
 
     fn assert_counts_one_second(&mut self, processes: &TierProcesses, line: &str) {
-        let start = processes.sample();
+        let (before, start, began) = (Instant::now(), processes.sample(), Instant::now());
         self.ask(line);
-        let used = processes.sample().spread_over(&start, Duration::from_secs(1));
+        let (least, end, most) = (began.elapsed(), processes.sample(), before.elapsed());
+        let used = end.spread_over(&start, Duration::from_secs(1));
         let seconds = used.cpu.value().unwrap().0;
         assert!((0.85..1.15).contains(&seconds), "{seconds}");
+        let [low, high] = [most, least].map(|wall| (seconds / wall.as_secs_f64()).min(1.0));
+        let share = end.since(&start).cpu.value().unwrap().0;
+        assert!((low..=high).contains(&share), "{share} is not from {low} to {high}");
         assert_eq!(*used.cpus, affinity::allowed().unwrap()[..1]);
     }
 }
