@@ -128,6 +128,7 @@ pub fn busy_workers(view: &TrialView) -> Option<Finding> {
         };
         let message = match threads.working {
             0 | 1 => format!("A single worker is the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate}, so {used}."),
+            _ if busy.len() == 1 => format!("One thread is the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate} and {others}, so {used}."),
             _ => format!("Uneven workers are the bottleneck: {name} (thread {thread}) of {of} was {most} busy at {rate} and {others}, so {used}."),
         };
         let reuseport = view.hint_if_accepted(|it| it.can_add_reuseport, "--set reuseport=true");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use corewise_model::finding::{Finding, FindingCode};
-use corewise_model::profile::{CpuProfile, Runtime};
+use corewise_model::profile::{CpuProfile, Runtime, StackFrame};
 use corewise_model::telemetry::ThreadState;
 use corewise_model::units::{counted, significant};
 
@@ -15,11 +15,11 @@ use super::waiting::{MIN_THREAD_WAIT, SERIALISED_CPU_USE};
 /// A serialised tier asks for less than this share of its CPUs. One that other programs hold up asks for all.
 const MAX_CPU_DEMAND: f64 = 0.75;
 
-/// Finds Python's GIL: each process always has code to run, but uses one CPU at most while its other threads sleep.
+/// Finds Python's or Ruby's global lock: each process always has code to run, but uses one CPU at most while its other threads sleep.
 pub fn global_lock(view: &TrialView) -> Option<Finding> {
     let profile = known(view.measured.profile.as_ref()?)?;
-    view.tiers.iter().filter(|tier| mostly_interprets(profile, tier.name)).find_map(|tier| {
-        let threads = tier.threads?;
+    view.tiers.iter().find_map(|tier| {
+        let (lock, threads) = (interpreter_lock(profile, tier.name)?, tier.threads?);
         let workers = threads.workers.iter().take(threads.working);
         let processes = BTreeSet::from_iter(workers.map(|worker| worker.process)).len();
         let asleep = tier.state_share(&[ThreadState::Lock, ThreadState::Thread]).filter(|&share| share >= MIN_THREAD_WAIT)?;
@@ -28,28 +28,28 @@ pub fn global_lock(view: &TrialView) -> Option<Finding> {
         let threads = counted(threads.working as f64, "thread");
         let more = flag_hint(view.worker_for_each_cpu(tier, processes));
         Some(FindingCode::SleepingLock.finding(
-            format!("Python's global interpreter lock is the bottleneck: the {threads} of {of} waited for one another {asleep} of the time, so at {rate} {used}."),
+            format!("{lock} is the bottleneck: the {threads} of {of} waited for one another {asleep} of the time, so at {rate} {used}."),
             format!("Run {} worker processes, one for each CPU{more}; the threads of one process cannot use a second CPU.", tier.cpus.len()),
         ))
     })
 }
 
-/// Whether a tier spends most of its time in the interpreter, which runs under the GIL. Waiting for the lock takes too
-/// little CPU time to show in a profile.
-fn mostly_interprets(profile: &CpuProfile, tier: &str) -> bool {
-    // A build without the lock is named python3.13t.
-    let has_lock = |version: &str| !version.contains('t');
-    let is_python = |module: &str| module.trim_start_matches("lib").strip_prefix("python").is_some_and(has_lock);
-    let (mut inside, mut all) = (0, 0);
-    for (_, frames, samples) in profile.stacks().filter(|(name, ..)| *name == tier) {
-        inside += samples
-            * u64::from(frames.last().is_some_and(|frame| match &frame.source {
-                Some(source) => source.runtime == Runtime::Python,
-                None => is_python(&frame.module),
-            }));
-        all += samples;
-    }
-    2 * inside > all
+/// The global lock of the interpreter in which a tier spends most of its time. Waiting for the lock takes too little CPU
+/// time to show in a profile.
+fn interpreter_lock(profile: &CpuProfile, tier: &str) -> Option<&'static str> {
+    const PYTHON: &str = "Python's global interpreter lock";
+    const RUBY: &str = "Ruby's global VM lock";
+    let lock_of = |frame: &StackFrame| match (&frame.source, frame.module.trim_start_matches("lib")) {
+        (Some(source), _) => (source.runtime == Runtime::Python).then_some(PYTHON),
+        // A build without the lock is named python3.13t.
+        (None, module) if module.strip_prefix("python").is_some_and(|version| !version.contains('t')) => Some(PYTHON),
+        (None, module) => module.starts_with("ruby").then_some(RUBY),
+    };
+    let own = profile.stacks().filter(|(name, ..)| *name == tier);
+    let each = Vec::from_iter(own.map(|(_, frames, samples)| (frames.last().and_then(|it| lock_of(it)), samples)));
+    let all: u64 = each.iter().map(|(_, samples)| samples).sum();
+    let under = |lock| each.iter().filter(|it| it.0 == Some(lock)).map(|(_, samples)| samples).sum::<u64>();
+    [PYTHON, RUBY].into_iter().find(|&lock| 2 * under(lock) > all)
 }
 
 /// Finds a server that saturated one CPU and uses no more when given several, though its threads share the work and

@@ -162,7 +162,7 @@ fn a_lock_is_not_hidden_by_its_waiters_waiting_for_a_cpu_too() {
 }
 
 #[test]
-fn pythons_lock_is_known_by_the_profile_even_on_a_busy_machine() {
+fn an_interpreters_lock_is_known_by_the_profile_even_on_a_busy_machine() {
     let with = |module: &str, inject: fn(&mut Machine)| {
         let mut machine = Machine::new(&[0.44; 2]).with_profile(&[("send", 280), ("evaluate", 600)]);
         machine.profile.iter_mut().for_each(|profile| profile.frames[1].module = module.to_owned());
@@ -175,6 +175,7 @@ fn pythons_lock_is_known_by_the_profile_even_on_a_busy_machine() {
     assert!(
         with("libpython3.12.so.1.0", |_| ()).message.starts_with("Python's global interpreter lock is the bottleneck")
     );
+    assert!(with("libruby-3.1.so.3.1.2", |_| ()).message.starts_with("Ruby's global VM lock is the bottleneck"));
     for module in ["_queue.cpython-311.so", "python3.13t"] {
         assert_eq!(with(module, |_| ()).code, FindingCode::OtherPrograms);
     }
