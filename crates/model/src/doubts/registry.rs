@@ -314,7 +314,7 @@ registry! {
                 readable_time(early),
                 readable_time(late)
             ),
-            cause: "The server was still warming up.",
+            cause: "The server was still warming up, or the machine got faster.",
             remedy: "Give it a longer --warmup.",
         };
         /// Latency rose throughout a trial that passed. Run that load for longer.

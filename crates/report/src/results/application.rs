@@ -10,7 +10,7 @@ use corewise_model::units::{Share, significant};
 use corewise_model::verdict::Verdict;
 use corewise_stats::paired::MeanEstimate;
 
-use crate::format::{approximate, count, headed, milliseconds, or_dash};
+use crate::format::{approximate, count, headed, milliseconds, or_dash, plural};
 use crate::interval::with_unit;
 use crate::summary::{Summary, labelled};
 
@@ -87,10 +87,16 @@ fn endpoints(result: &ExplainResult) -> Option<Summary> {
     let mut table = headed(["", "Requests", "CPU time", "Each"], result.endpoints.iter().take(MAX_ROWS).map(row));
     table[0].extend(tiers.iter().map(|tier| (*tier).clone()));
     let capacity = result.points.last().and_then(|point| point.capacity);
+    let cores = result.points.last().filter(|_| result.points.len() > 1).and_then(|point| point.deployment.cores);
+    let size = cores.map(|cores| format!(" on {}", plural(cores.0, "core"))).unwrap_or_default();
     let halved = top.capacity_if_halved.zip(capacity).map(|(halved, capacity)| {
         let gain = Share(halved / capacity.interval.estimate_or_low() - 1.0);
         let halved = with_unit(&approximate(halved.round()), capacity.unit);
-        format!("If '{}' cost half, the capacity would be about {halved}, or {} more.", top.class, percent(gain.0))
+        format!(
+            "If '{}' cost half, the capacity{size} would be about {halved}, or {} more.",
+            top.class,
+            percent(gain.0)
+        )
     });
     let method = "The shares have 95% confidence intervals, from steps that varied the mix.".to_owned();
     let explanation = halved.into_iter().chain([method]).collect();

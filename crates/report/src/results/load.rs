@@ -151,7 +151,8 @@ fn breaches(result: &LoadResult) -> Vec<(&'static str, String)> {
     let describe = |first: &Breach| {
         let level = first.level.zip(result.load.level());
         let level = level.map(|(level, (_, unit))| format!(", at about {}", with_unit(&approximate(level), unit)));
-        let mut text = format!("{} first broke {} in{}", first.clause, seconds(first.start), level.unwrap_or_default());
+        let when = if first.start > 0.0 { format!("{} in", seconds(first.start)) } else { "at the start".to_owned() };
+        let mut text = format!("{} first broke {when}{}", first.clause, level.unwrap_or_default());
         text += &match (first.end, first.recovery) {
             (None, _) => ", and had not clearly recovered by the end".to_owned(),
             (Some(end), None) => format!(", for {}", seconds(end - first.start)),
