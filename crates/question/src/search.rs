@@ -11,6 +11,8 @@ use corewise_model::units::{Count, Rate, Span};
 /// The most virtual users in a trial. Each takes memory in the generator.
 const MAX_USERS: f64 = 2e6;
 const MAX_LIGHT_ATTEMPTS: usize = 3;
+/// A queue of users begins to show after this share of their think time.
+const MIN_THINK_TIMES: f64 = 0.25;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CapacityQuestion {
@@ -39,6 +41,11 @@ impl CapacityQuestion {
     pub(crate) fn highest_level(&self) -> f64 {
         let level = self.max_rate.unwrap_or(Rate::HIGHEST).0 / self.scale.requests_per_level;
         if self.scale.unit == LoadUnit::Users { level.floor().clamp(1.0, MAX_USERS) } else { level }
+    }
+
+    /// Users who are measured for less than this show nothing of their queue, and pass at any number.
+    pub(crate) fn least_seconds_for_users(&self) -> f64 {
+        MIN_THINK_TIMES * self.scale.think_time.unwrap_or_default().as_secs_f64()
     }
 
     pub(crate) fn load_at(&self, level: f64) -> Load {

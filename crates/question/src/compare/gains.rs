@@ -8,7 +8,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::load::Load;
 use corewise_model::reading::Reading;
 use corewise_model::results::Interval;
-use corewise_model::results::compare::{CandidateResult, ComparedSide};
+use corewise_model::results::compare::{CandidateResult, ComparedSide, ComparisonOutcome};
 use corewise_model::trial::{Instrument, Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Share, Span};
 use corewise_stats::paired::MeanEstimate;
@@ -27,9 +27,10 @@ const MIN_CPU_RATIO: f64 = 1.03;
 const MIN_SHARE_OF_RISE: f64 = 0.1;
 const MAX_LISTED: usize = 5;
 
-/// The candidate's CPU time for a request over the baseline's, if it has clearly risen.
+/// The candidate's CPU time for a request over the baseline's, if that or the loss of capacity is clear.
 pub fn rise(candidate: &CandidateResult) -> Option<Interval> {
-    let has_risen = |ratio: &Interval| ratio.low > 1.0 && ratio.estimate_or_low() >= MIN_CPU_RATIO;
+    let is_worse = candidate.outcome == ComparisonOutcome::Worse;
+    let has_risen = |ratio: &Interval| (ratio.low > 1.0 || is_worse) && ratio.estimate_or_low() >= MIN_CPU_RATIO;
     candidate.cpu_ratio.filter(|ratio| has_risen(ratio) && !candidate.cold && candidate.broken.is_none())
 }
 

@@ -207,8 +207,14 @@ impl Driver<'_> {
             ));
         }
         let mut end = 0.0;
-        let mut kinds = self.focus.kinds();
-        kinds.retain(|&(purpose, _)| purpose != TrialPurpose::Saturate || self.may_saturate(group));
+        let mut kinds = self.focus.kinds(round.has_few_users());
+        // A screening that has too little time for its users goes by throughput alone.
+        let is_too_short = length / (group.len() as f64) < self.search.least_seconds_for_users();
+        kinds.retain(|&(purpose, _)| match purpose {
+            TrialPurpose::Saturate => self.may_saturate(group),
+            TrialPurpose::Screen => !(is_too_short && self.may_saturate(group)),
+            _ => true,
+        });
         let last = so_far.last().and_then(|last| kinds.iter().position(|(purpose, _)| *purpose == last.spec.purpose));
         let due = kinds.iter().enumerate().find_map(|(index, &(purpose, share))| {
             end = if index + 1 == kinds.len() { length } else { end + share * length };
@@ -225,7 +231,7 @@ impl Driver<'_> {
             };
             let is_required = done.count() < least * group.len();
             (is_required || last <= Some(index) && fits > 0.4 * wanted)
-                .then_some((purpose, if is_required { wanted } else { wanted.min(fits).max(round.shortest()) }))
+                .then_some((purpose, if is_required { wanted } else { wanted.min(fits).max(round.shortest_seconds()) }))
         });
         due.map(|(purpose, seconds)| round.measure(purpose, seconds, slos))
     }

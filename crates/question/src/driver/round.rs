@@ -9,6 +9,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
+use corewise_stats::paired::median;
 
 use super::loads;
 use super::replicate::{fast_forward_seconds, trials_of};
@@ -114,6 +115,11 @@ impl<'a> Round<'a> {
         (WANTED_REQUESTS / self.slowest()).max(WANTED_LATENCIES * latency)
     }
 
+    /// Whether the load is of users, who complete too few requests in a second for a trial.
+    pub fn has_few_users(&self) -> bool {
+        self.driver.search.scale.unit == LoadUnit::Users && self.slowest() < WANTED_REQUESTS
+    }
+
     /// The lowest mean latency so far of the slowest deployment, in seconds. A probe's alone may be that of a cold server.
     fn least_latency(&self) -> f64 {
         let least =
@@ -139,6 +145,21 @@ impl<'a> Round<'a> {
         self.driver.search.scale.hold.map(|hold| hold.as_secs_f64()).or_else(|| Some(2.0 * length()?))
     }
 
+    /// The seconds by which each connection of a closed loop prolongs a turn, on the deployment with most. That is a
+    /// request's service time, or more if clients have whole pages to finish, or some requests take far longer than others.
+    fn drain_per_connection(&self) -> f64 {
+        let drain = |trial: &&Trial| {
+            let TrialSpec { load: Load::Connections(Count(count)), duration, turn, .. } = trial.spec else {
+                return None;
+            };
+            let turns = duration.div_duration_f64(*turn.unwrap_or(duration)).ceil();
+            Some(trial.measurement()?.duration.saturating_sub(*duration).as_secs_f64() / turns / f64::from(count))
+        };
+        let usual =
+            |trials: &Vec<&Trial>| median(trials.iter().rev().filter_map(drain).take(RECENT_CLOSED_LOOPS).collect());
+        self.trials.iter().filter_map(usual).fold(1.0 / self.slowest(), f64::max)
+    }
+
     fn limit(&self) -> Option<f64> {
         Some(tightest_limit(self.driver.slos.as_ref()?)?.as_secs_f64())
     }
@@ -152,9 +173,11 @@ impl<'a> Round<'a> {
         let usual = (length / rounds).min(self.driver.budget / Focus::Capacity.rounds()) / sides;
         let longest = length / f64::max(rounds / 3.0, MIN_ROUNDS) / sides;
         if self.build_up().is_some() {
-            return usual.min(MAX_ROUND_SECONDS).max(self.shortest());
+            return usual.min(MAX_ROUND_SECONDS).max(self.shortest_seconds());
         }
-        self.needed()
+        // Closed loops that take turns need no queue to build, and more of them tell their scatter better.
+        let needed = if purpose == TrialPurpose::Saturate && sides > 1.0 { self.needed() / 3.0 } else { self.needed() };
+        needed
             .max(think.as_secs_f64())
             .min(longest)
             .max(usual)
@@ -165,7 +188,7 @@ impl<'a> Round<'a> {
 
     /// The least seconds of a trial, even of the last. Long streams end in waves, so they are measured for as long as they
     /// take to build up.
-    pub fn shortest(&self) -> f64 {
+    pub fn shortest_seconds(&self) -> f64 {
         2.0 * self.build_up().unwrap_or_default()
     }
 
@@ -224,9 +247,9 @@ impl<'a> Round<'a> {
     fn saturate(&self, purpose: TrialPurpose, seconds: f64) -> Vec<TrialSpec> {
         let measured = self.trials.iter().flatten().filter_map(|trial| trial.measurement());
         let cpus = measured.map(Measurement::server_cpu_count).max().unwrap_or(1).max(1) as f64;
-        let fastest = self.throughput.iter().copied().fold(0.0, f64::max);
+        let (fastest, drain) = (self.throughput.iter().copied().fold(0.0, f64::max), self.drain_per_connection());
         let wanted = match self.group.len() > 1 && self.trials.iter().all(|trials| was_full_in_warm_up(trials)) {
-            true => fastest * INTERLEAVED_QUEUE_SECONDS,
+            true => INTERLEAVED_QUEUE_SECONDS / drain,
             false => 1.5 * fastest * self.limit().map_or(QUEUE_SECONDS, |limit| limit.min(QUEUE_SECONDS)),
         };
         // No request may wait for much longer than a second on the slowest.
@@ -239,7 +262,7 @@ impl<'a> Round<'a> {
         let connections = connections.min(self.driver.search.connection_cap.unwrap_or(connections));
         // The server is idle while a turn's first requests are on their way, and its last responses.
         let for_delay = if purpose == TrialPurpose::WarmUp { 0.0 } else { self.longest_delay() / MAX_IDLE_SHARE };
-        let turn = (2.0 * f64::from(connections.0) / self.slowest()).max(for_delay).min(TURN_SECONDS.end);
+        let turn = (2.0 * f64::from(connections.0) * drain).max(for_delay).min(TURN_SECONDS.end);
         self.specs(purpose, vec![Load::Connections(connections); self.group.len()], seconds, Some(turn))
     }
 

@@ -16,19 +16,26 @@ pub enum Focus {
     Capacity,
     /// A quick ranking of many.
     Screen,
+    /// The ratios of a few capacities, and nothing else.
+    Confirm,
     Compare(Metric),
     Scale,
 }
 
 impl Focus {
     /// The kinds of round in a replicate, in order, each with its share of the time. Each runs at least once.
-    pub(super) fn kinds(self) -> Vec<(TrialPurpose, f64)> {
+    /// A few users meet unlike queues on two servers, so their ratio of capacities is mostly known from the throughputs.
+    pub(super) fn kinds(self, has_few_users: bool) -> Vec<(TrialPurpose, f64)> {
         use TrialPurpose::*;
         match self {
             Self::Capacity => vec![(Saturate, 0.0), (Search, 1.0)],
             Self::Screen => vec![(Screen, 0.7), (Saturate, 0.3)],
-            Self::Compare(Metric::Capacity) => vec![(Pair, 0.55), (Steady, 0.13), (Saturate, 0.32)],
-            Self::Compare(Metric::Throughput | Metric::Cpu) => vec![(Pair, 0.25), (Steady, 0.13), (Saturate, 0.62)],
+            Self::Confirm if has_few_users => vec![(Pair, 0.4), (Saturate, 0.6)],
+            Self::Confirm => vec![(Pair, 0.65), (Saturate, 0.35)],
+            Self::Compare(Metric::Capacity) if !has_few_users => vec![(Pair, 0.55), (Steady, 0.13), (Saturate, 0.32)],
+            Self::Compare(Metric::Capacity | Metric::Throughput | Metric::Cpu) => {
+                vec![(Pair, 0.25), (Steady, 0.13), (Saturate, 0.62)]
+            }
             Self::Compare(_) => vec![(Pair, 0.25), (Steady, 0.62), (Saturate, 0.13)],
             Self::Scale => vec![(Pair, 0.5), (Confirm, 0.125), (Steady, 0.125), (Saturate, 0.25)],
         }
@@ -39,7 +46,7 @@ impl Focus {
         match self {
             Self::Capacity => 35.0,
             Self::Screen => 4.0,
-            Self::Compare(_) | Self::Scale => 7.0,
+            Self::Confirm | Self::Compare(_) | Self::Scale => 7.0,
         }
     }
 }

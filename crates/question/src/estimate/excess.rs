@@ -50,7 +50,8 @@ impl Excess {
                     .map(|(it, excess, mean)| it.weight * (it.used + FLOOR - mean) * excess / (mean + mean * mean))
                     .sum()
             };
-            let (mut low, mut high) = (-6.0 - shapes.iter().fold(1.0, |most, &it| f64::max(most, it)).ln(), most.ln());
+            let (mut low, mut high) =
+                (-6.0 - shapes.iter().fold(1.0, |largest, &it| f64::max(largest, it)).ln(), most.ln());
             while high - low > 0.02 {
                 let middle = low.midpoint(high);
                 if slope(middle.exp()) > 0.0 { low = middle } else { high = middle }

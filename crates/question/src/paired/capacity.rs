@@ -5,7 +5,7 @@ use std::ops::Range;
 use corewise_model::results::{Capacity, Interval};
 use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::verdict::Verdict;
-use corewise_stats::paired::winsorised;
+use corewise_stats::paired::{student_t, winsorised};
 
 use super::Paired;
 use crate::CapacityQuestion;
@@ -34,8 +34,6 @@ const MIN_SPAN: f64 = 0.67;
 /// Bounds that keep a ratio finite: on that effect, and on the log of the ratio of two sides' latencies.
 const MAX_SENSITIVITY: f64 = 5.0;
 const MAX_LATENCY_GAIN: f64 = 7.0;
-/// Users who were measured for less than this share of their think time show nothing of their queue, and give no ratio.
-const MIN_THINK_TIMES: f64 = 0.25;
 
 #[derive(Clone, Copy)]
 pub struct CapacityRatio {
@@ -46,14 +44,24 @@ pub struct CapacityRatio {
     pub capacity: Option<Capacity>,
 }
 
+/// A ratio of capacities is the product of these. Each gives up one more assumption that the servers are alike.
+#[derive(Clone, Copy)]
+struct Factors {
+    /// The ratio if they differed only in speed.
+    speed: f64,
+    /// For their mean latencies at equal utilisation, the shapes of their queues, and what queueing does not explain.
+    latency: f64,
+    shape: f64,
+    excess: f64,
+}
+
 impl Paired<'_> {
     /// `found` is what each has on its own. If one capacity is only a bound, the ratio has an open end.
     pub fn capacity(&self, found: [&Found; 2], search: &CapacityQuestion) -> CapacityRatio {
-        let think = search.scale.think_time.unwrap_or_default().as_secs_f64();
         let seconds = |side: &Vec<(&Trial, usize)>| {
             side.iter().filter(|it| it.0.spec.load.is_paced()).map(|it| it.0.spec.duration.as_secs_f64()).sum::<f64>()
         };
-        if self.sides.iter().any(|side| seconds(side) < MIN_THINK_TIMES * think) {
+        if self.sides.iter().any(|side| seconds(side) < search.least_seconds_for_users()) {
             let ratio = Interval { estimate: None, low: 0.0, high: None };
             return CapacityRatio { ratio, model_error: 0.0, capacity: found[1].capacity };
         }
@@ -77,35 +85,50 @@ impl Paired<'_> {
                 [base, other].map(|it| (it.full / it.steady).max(1.0 / MAX_EXCESS_FACTOR));
             let steady = other.steady / base.steady;
             let [by_speed, scaled] = scaling.as_ref().map_or([steady; 2], |scaling| scaling.ratios(draw));
-            // Each is a factor on the one before: the mean latencies, the shape of the queues and the excess may differ.
-            [by_speed, scaled / by_speed, steady / scaled, after_excess / base_after_excess]
+            Factors {
+                speed: by_speed,
+                latency: scaled / by_speed,
+                shape: steady / scaled,
+                excess: after_excess / base_after_excess,
+            }
         });
-        if !ratios.point.iter().all(|factor| factor.is_normal()) {
+        let Factors { speed, latency, shape, excess } = ratios.point;
+        if ![speed, latency, shape, excess].into_iter().all(f64::is_normal) {
             return None;
         }
-        let [latency_share, shape_share, excess_share] = [1, 2, 3].map(|index| {
-            let (factor, interval) = (ratios.point[index], ratios.map(|factors| factors[index]).interval());
+        let significance = |factor: fn(&Factors) -> f64| {
+            let (factor, interval) = (factor(&ratios.point), ratios.map(factor).interval());
             let nearer_end = if factor < 1.0 { interval.high.unwrap_or(f64::INFINITY) } else { interval.low };
             ramp((factor.ln() / (nearer_end / factor).ln().abs().max(MIN_DIFFERENCE)).abs(), DIFFERENCE_COUNTS)
-        });
-        // The farther apart two servers' latencies are, the less the assumption buys.
-        let spread = |count: usize| {
-            let ratio = ratios.map(|factors| factors[..count].iter().product()).interval();
+        };
+        let spread = |ratio: fn(&Factors) -> f64| {
+            let ratio = ratios.map(ratio).interval();
             (ratio.high.unwrap_or(f64::INFINITY) / ratio.low).ln()
         };
-        let shape_share = if spread(2) > 2.0 * spread(3) { 1.0 } else { shape_share };
-        let shares = [1.0, latency_share.max(shape_share).max(MIN_LATENCY_SHARE), shape_share, excess_share];
-        let ignored = (ratios.point[2].ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
+        // The farther apart two servers' latencies are, the less it buys to assume that their queues have one shape.
+        let is_no_help = spread(|it| it.speed * it.latency) > 2.0 * spread(|it| it.speed * it.latency * it.shape);
+        let shape_share = if is_no_help { 1.0 } else { significance(|it| it.shape) };
+        let latency_share = significance(|it| it.latency).max(shape_share).max(MIN_LATENCY_SHARE);
+        let excess_share = significance(|it| it.excess);
+        let ignored = (shape.ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
         // The latencies count in full towards the error, also where they count less towards the estimate.
-        let uncounted = (1.0 - shares[1]) * ratios.point[1].ln();
-        let ratios =
-            ratios.map(|factors| factors.iter().zip(shares).map(|(it, share)| it.powf(share)).product::<f64>());
+        let uncounted = (1.0 - latency_share) * latency.ln();
+        let ratios = ratios.map(|it| {
+            it.speed * it.latency.powf(latency_share) * it.shape.powf(shape_share) * it.excess.powf(excess_share)
+        });
+        // Resampling all blocks hides how little the few closed loops among them tell of their own scatter.
+        let hidden = |scaling: &Scaling| {
+            let (_, throughput) = self.throughput()?;
+            let allowed = student_t(self.blocks - 1) / student_t(scaling.pairs.closed.len() - 1);
+            Some((throughput.high? / throughput.low).ln() / 2.0 * (1.0 - allowed))
+        };
+        let of_few_loops = scaling.as_ref().and_then(hidden).filter(|error| error.is_finite()).unwrap_or(0.0);
         let correction =
             scaling.map_or(0.0, |it| ratios.point.ln() + uncounted - it.pairs.logs(&Draw::plain(self.blocks)).0);
         let model_error = ignored.hypot(CORRECTION_ERROR * correction);
         // With few starts, all of the correction may be their luck.
         let of_starts = if self.has_few_starts() { correction / (self.starts.max(1) as f64).sqrt() } else { 0.0 };
-        Some((self.interval(&ratios, model_error.hypot(of_starts)), model_error))
+        Some((self.interval(&ratios, model_error.hypot(of_starts).hypot(of_few_loops)), model_error))
     }
 
     /// None unless the two took turns both saturated and under open loads.

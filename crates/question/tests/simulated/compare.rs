@@ -286,6 +286,26 @@ fn a_server_that_steal_time_keeps_from_filling_its_cpu_still_gets_a_short_queue_
 }
 
 #[test]
+fn a_closed_loops_turn_outlasts_the_pages_that_its_clients_have_to_finish() {
+    let question = CompareQuestion { search: crate::question("p99<50ms", 100.0, 1), ..question(1) };
+    let mut history = lab([USUAL; 2], 1).ask(&question).1;
+    history.truncate(history.iter().position(|trial| trial.spec.purpose == TrialPurpose::Saturate).unwrap());
+    let single = question.next(&history).remove(0);
+    for trial in history.iter_mut().filter(|trial| trial.spec.purpose == TrialPurpose::WarmUp) {
+        let TrialOutcome::Measured(measured) = &mut trial.outcome else { unreachable!() };
+        // At the same throughput, each turn ends 160 ms late.
+        let turns = trial.spec.duration.div_duration_f64(*trial.spec.turn.unwrap()).ceil();
+        let longer = Span::from_secs(trial.spec.duration.as_secs_f64() + 0.16 * turns);
+        measured.completed = (measured.completed as f64 * longer.div_duration_f64(*measured.duration)) as u64;
+        measured.duration = longer;
+    }
+    let of_pages = question.next(&history).remove(0);
+    assert_eq!([single.load, of_pages.load], [Load::Connections(Count(8)); 2]);
+    let turns = [single, of_pages].map(|spec| spec.turn.unwrap().as_secs_f64());
+    assert!(turns[0] < 0.05 && (0.25..0.4).contains(&turns[1]), "{turns:?}");
+}
+
+#[test]
 fn the_baselines_capacity_is_right_on_a_slow_server_and_on_a_distant_one_loaded_by_several_event_loops() {
     let distant = Server { delay: 0.2, ..Server::exponential(500.0) };
     // By Pollaczek and Khinchine, and by the formula of the exponential queue.
