@@ -22,7 +22,7 @@ fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
     ran.within("ratio.estimate", 2.8..5.8).within("ratio.low", 1.0..).has("skipped.0.deployment.settings.rate", "0");
     assert!(ran.doubt("candidates_skipped")["output"].as_str().unwrap().contains("Zero"));
     ran.says("--vary rate=2000,4000,8000").doubt("best_at_range_end");
-    assert!(dir.read("run/report.html").contains("ranking"));
+    assert!(dir.read("run/report.html").contains("Confirmation"));
     dir.run("report run").exits(0).says("The best deployment has");
     dir.assert_nothing_left();
 }

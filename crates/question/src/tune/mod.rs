@@ -1,5 +1,5 @@
-//! Finds the best deployment: a screening chooses one, and fresh interleaved measurements against the baseline confirm or
-//! reject it. docs/method/tune.md gives the method.
+//! Finds the best deployment: a screening chooses one of many, and fresh interleaved measurements against the baseline
+//! confirm or reject it. docs/method/tune.md gives the method.
 
 mod model;
 mod progress;
@@ -9,7 +9,6 @@ mod search;
 mod space;
 
 use corewise_model::deployment::Deployment;
-use corewise_model::results::compare::Metric;
 use corewise_model::results::{CommandError, CommandResult};
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialSpec, TunePhase};
@@ -22,7 +21,7 @@ use crate::driver::replicate::seconds;
 use crate::driver::{Driver, Focus};
 use crate::{Question, probe};
 
-/// The shares of a case's time for its screening: where all its deployments will be confirmed, and otherwise.
+/// The shares of a case's time for its screening: in a policy whose deployments will all be confirmed, and otherwise.
 const SMALL_SCREEN_SHARE: f64 = 0.25;
 const SCREEN_SHARE: f64 = 0.5;
 /// The share of the time for the effects of single settings, if several have changed.
@@ -44,12 +43,13 @@ impl Question for TuneQuestion {
         let screen = |(index, state): (usize, &CaseProgress)| {
             let driver = self.driver(&cases, index, TunePhase::Screen, history);
             let is_open = state.trials(TunePhase::Effects).is_empty() && state.trials(TunePhase::Confirm).is_empty();
-            let search = (is_open && state.case.has_a_choice()).then(|| self.screening(&cases, index, history))?;
+            let search = (is_open && self.is_screened(state.case)).then(|| self.screening(&cases, index, history))?;
             let (group, seconds) = search.next_group(driver.budget, driver.left())?;
             of_phase(TunePhase::Screen, driver.start(&group, seconds))
         };
         let effects = |(index, state): (usize, &CaseProgress)| {
-            let is_open = self.cases.len() == 1 && state.trials(TunePhase::Confirm).is_empty();
+            let is_open =
+                self.cases.len() == 1 && self.is_screened(state.case) && state.trials(TunePhase::Confirm).is_empty();
             let winner = is_open.then(|| self.challenger(&cases, index, history))??;
             let others = state.case.changes(&winner).map(|(knob, _)| state.case.deployment_without(&winner, &knob.key));
             let all: Vec<_> =
@@ -105,8 +105,8 @@ impl TuneQuestion {
         let (focus, budget) = match phase {
             TunePhase::Screen if state.case.size() <= SMALL_CASE => (Focus::Screen, SMALL_SCREEN_SHARE * each),
             TunePhase::Screen => (Focus::Screen, SCREEN_SHARE * each),
-            TunePhase::Effects => (Focus::Compare(Metric::Capacity), EFFECTS_SHARE * each),
-            TunePhase::Confirm => (Focus::Compare(Metric::Capacity), left() / (cases.len() - index) as f64),
+            TunePhase::Effects => (Focus::Confirm, EFFECTS_SHARE * each),
+            TunePhase::Confirm => (Focus::Confirm, left() / (cases.len() - index) as f64),
         };
         Driver {
             search: &state.search,

@@ -121,11 +121,11 @@ impl EffectModel {
 
     /// The estimate, plus a bonus for each preferred value. Noise would otherwise change settings that do nothing here,
     /// and some of those do harm under a load that the search has not tried.
-    pub fn score(&self, combo: &Combination, preferred: &[Option<usize>]) -> f64 {
+    pub fn score(&self, combo: &Combination, preferred: &[Option<usize>], least_gain: f64) -> f64 {
         let kept =
             self.sizes.iter().zip(combo).zip(preferred).filter(|((_, value), preferred)| **preferred == Some(**value));
         let error = |size: usize| (self.noise() * 2.0 * size as f64 / self.degrees_of_freedom.max(1) as f64).sqrt();
-        self.estimate(combo) + kept.map(|((&size, _), _)| PREFERENCE_BONUS * error(size)).sum::<f64>()
+        self.estimate(combo) + kept.map(|((&size, _), _)| least_gain + PREFERENCE_BONUS * error(size)).sum::<f64>()
     }
 
     /// The standard error of the difference between two estimates.

@@ -71,6 +71,12 @@ impl TuneQuestion {
         self.cases.iter().map(of_case).collect()
     }
 
+    /// Whether a screening chooses the case's challenger. A few deployments all challenge the baseline, and have the whole
+    /// time for that, unless a policy is to carry its choice from one mix to the next.
+    pub(super) fn is_screened(&self, case: &Case) -> bool {
+        case.has_a_choice() && (case.size() > SMALL_CASE || self.policy_key.is_some())
+    }
+
     /// The screening of one case, so far.
     pub(super) fn screening<'a>(&self, cases: &[CaseProgress<'a>], index: usize, history: &[Trial]) -> Search<'a> {
         let (state, slos) = (&cases[index], self.search.resolve(history).unwrap_or_default());
@@ -89,7 +95,7 @@ impl TuneQuestion {
         )
     }
 
-    /// The screening's choice. Only this one can win, so that the confirmation tests a single claim.
+    /// The screening's choice. After a screening only this one can win, so that the confirmation tests a single claim.
     pub(super) fn challenger(&self, cases: &[CaseProgress], index: usize, history: &[Trial]) -> Option<Combination> {
         let (state, confirmed) = (&cases[index], cases[index].trials(TunePhase::Confirm));
         let search = self.screening(cases, index, history);

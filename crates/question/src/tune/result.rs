@@ -17,7 +17,7 @@ use corewise_model::units::Share;
 
 use super::progress::CaseProgress;
 use super::question::TuneQuestion;
-use super::space::{Case, Combination, Knob};
+use super::space::{Case, Combination, Knob, SMALL_CASE};
 use crate::capacity::found::{Found, unmet_error};
 use crate::doubts::one_of_each_code;
 use crate::paired::{CapacityRatio, Paired};
@@ -29,6 +29,8 @@ const DYNAMIC_CLASS: &str = "dynamic";
 const MAX_CAPPED_SHARE: Share = Share(0.25);
 /// The names of the baseline and the challenger. Any other deployments are only for information, and raise no doubts.
 const NAMES: [&str; 2] = ["the baseline", "the search's choice"];
+/// For each number of claims, how much wider their 95% intervals must be for a false one to be as rare as among one.
+const BONFERRONI_WIDENING: [f64; SMALL_CASE as usize] = [1.0, 1.144, 1.221, 1.274];
 
 pub(super) fn build<'a>(question: &'a TuneQuestion, history: &'a [Trial]) -> CommandResult {
     let (cases, slo) =
@@ -118,21 +120,25 @@ fn decision(
         let (found, paired) =
             (Found::of(&trials, &deployment, slo, &state.search), Paired::new(&trials, [&case.baseline, &deployment]));
         let CapacityRatio { ratio, model_error, capacity } = paired.capacity([&base, &found], &state.search);
-        (paired.rounds() > 0).then(|| {
-            (
-                MeasuredDeployment { settings: case.settings(combo), deployment, capacity, ratio },
-                (found, paired.rounds(), model_error),
-            )
-        })
+        let measured = MeasuredDeployment { settings: case.settings(combo), deployment, capacity, ratio };
+        (paired.rounds() > 0).then(|| (measured, (found, paired.rounds(), model_error)))
     };
-    let (mut others, found): (Vec<_>, Vec<_>) = rivals.iter().filter_map(measure).unzip();
-    let challenger =
-        rivals.first().filter(|combo| others.first().is_some_and(|it| it.deployment == case.deployment(combo)));
+    let (is_screened, mut all) = (question.is_screened(case), Vec::from_iter(rivals.iter().filter_map(measure)));
     let has_crashed = |of: &Deployment| {
         trials.iter().any(|it| it.spec.deployment == *of && matches!(it.outcome, TrialOutcome::Crashed(_)))
     };
-    let winner = challenger
-        .filter(|_| others[0].ratio.low > 1.0 && (!has_crashed(&others[0].deployment) || has_crashed(&case.baseline)));
+    let claims = if is_screened { 1 } else { rivals.len() };
+    let wins = |it: &MeasuredDeployment| {
+        is_gain(it.ratio, claims) && (!has_crashed(&it.deployment) || has_crashed(&case.baseline))
+    };
+    if !is_screened {
+        let size = |it: &MeasuredDeployment| it.ratio.estimate_or_low();
+        all.sort_by(|(one, _), (other, _)| wins(other).cmp(&wins(one)).then(size(other).total_cmp(&size(one))));
+    }
+    let (mut others, found): (Vec<_>, Vec<_>) = all.into_iter().unzip();
+    let is_first = |combo: &&Combination| others.first().is_some_and(|it| it.deployment == case.deployment(combo));
+    let challenger = rivals.iter().take(claims).find(is_first);
+    let winner = challenger.filter(|_| wins(&others[0]));
     let best = if winner.is_some() { others.remove(0) } else { baseline.clone() };
 
     let values: Vec<_> = case.values.iter().map(|(key, value)| format!("{key}={value}")).collect();
@@ -152,10 +158,11 @@ fn decision(
     });
     let own = compare::doubts::of_each(&Vec::from_iter(named), &trials);
     let doubts = untried(case, &tried).into_iter().chain(at_end).chain(own).chain(capped).chain(wide).collect();
+    let for_effects = if is_screened { TunePhase::Effects } else { TunePhase::Confirm };
     let decision = TuneCase {
         case: case.values.clone(),
         ratio: best.ratio,
-        effects: winner.map(|winner| effects(state, winner, best.ratio, slo)).unwrap_or_default(),
+        effects: winner.map(|winner| effects(state, for_effects, winner, best.ratio, slo)).unwrap_or_default(),
         best,
         baseline,
         others,
@@ -168,11 +175,24 @@ fn decision(
     (rivals.is_empty() || challenger.is_some()).then_some((decision, doubts))
 }
 
-/// What each changed setting contributes: the winner against a copy that has that setting put back.
-fn effects(state: &CaseProgress, winner: &Combination, gain: Interval, slo: &Slo) -> Vec<SettingEffect> {
+/// Whether a ratio is over 1, if it is one of so many `claims` of a gain.
+fn is_gain(ratio: Interval, claims: usize) -> bool {
+    let widening = BONFERRONI_WIDENING[claims.clamp(1, BONFERRONI_WIDENING.len()) - 1];
+    let estimate = ratio.estimate_or_low();
+    estimate * (ratio.low / estimate).powf(widening) > 1.0
+}
+
+/// What each changed setting contributes: the winner against a copy that has that setting put back, in one `phase`.
+fn effects(
+    state: &CaseProgress,
+    phase: TunePhase,
+    winner: &Combination,
+    gain: Interval,
+    slo: &Slo,
+) -> Vec<SettingEffect> {
     let (case, with) = (state.case, state.case.deployment(winner));
     let effect = |(knob, value): (&Knob, &String)| {
-        let measured = || ratio(state, TunePhase::Effects, [&case.deployment_without(winner, &knob.key), &with], slo);
+        let measured = || ratio(state, phase, [&case.deployment_without(winner, &knob.key), &with], slo);
         let ratio = if case.changes(winner).count() == 1 { Some(gain) } else { measured() };
         SettingEffect {
             key: knob.key.clone(),

@@ -33,6 +33,9 @@ const LAST_POOL: f64 = 3.0;
 /// A result counts as at most this far below the best of its replicate, on a log scale. A very bad one would distort the
 /// estimates of all that share a value with it.
 const MAX_LOG_LOSS: f64 = 1.5;
+/// Throughputs do not show what a setting does when all users are connected. So where they alone rank the deployments, a
+/// preferred value is given up only for a gain of this much beyond the noise, on a log scale.
+const MIN_THROUGHPUT_GAIN: f64 = 0.05;
 /// A value is given up when this many deployments with it failed to run, and none ran.
 const MAX_FAILURES_PER_VALUE: usize = 4;
 /// The number of leaders in the result's ranking.
@@ -41,6 +44,8 @@ const RANKING_LENGTH: usize = 8;
 pub struct Search<'a> {
     pub case: &'a Case,
     preferred: Vec<Option<usize>>,
+    /// The gain beyond the noise for which a preferred value is given up.
+    least_gain: f64,
     pub model: EffectModel,
     unusable: BTreeSet<Combination>,
     /// The combinations that have had a trial, whether or not they ran.
@@ -67,7 +72,7 @@ impl<'a> Search<'a> {
             // The machine's pauses hit at random, so only the steady causes of the capacity are ranked.
             let reading = |deployment: &Deployment| {
                 let evidence = Evidence::new(trials_of(trials, deployment), slo, search.scale);
-                let steady = evidence.estimator().map_or(evidence.throughput(), |estimator| estimator.point().steady);
+                let steady = evidence.estimator().map_or_else(|| mean_throughput(&evidence), |it| it.point().steady);
                 // Among those that meet the SLO at no load, the faster is the nearer to meeting it.
                 let level = steady
                     .min(2.0 * evidence.throughput().max(crate::driver::loads::heaviest(&evidence)))
@@ -96,9 +101,11 @@ impl<'a> Search<'a> {
             .map_or(0.0, |last| seconds(last.0.iter().filter(|it| it.measurement().is_some())));
         let (unusable, attempted, replicates) =
             (combinations(failed), combinations(trials), (replicates(trials).count(), last));
+        let has_capacities = trials.iter().any(|trial| trial.spec.purpose == TrialPurpose::Screen);
         Self {
             case,
             preferred,
+            least_gain: if has_capacities { 0.0 } else { MIN_THROUGHPUT_GAIN },
             model,
             unusable,
             attempted,
@@ -174,7 +181,7 @@ impl<'a> Search<'a> {
 
     /// The best combinations by the model, tried or not. It explores their neighbours until no new leader appears.
     pub fn leaders(&self, count: usize) -> Vec<Combination> {
-        let score = |combo: &Combination| self.model.score(combo, &self.preferred);
+        let score = |combo: &Combination| self.model.score(combo, &self.preferred, self.least_gain);
         let start = [Case::start(&self.preferred)];
         let mut known: BTreeMap<_, _> =
             self.model.tried().cloned().chain(start).map(|combo| (combo.clone(), (score(&combo), false))).collect();
@@ -215,4 +222,11 @@ impl<'a> Search<'a> {
         };
         leaders.iter().map(ranked).collect()
     }
+}
+
+/// The mean throughput of the closed loops, as a load.
+fn mean_throughput(evidence: &Evidence) -> f64 {
+    let closed = evidence.trials.iter().filter(|trial| !trial.spec.load.is_paced()).filter_map(|it| it.measurement());
+    let rates = Vec::from_iter(closed.map(|measured| measured.achieved().0));
+    Share::of(rates.iter().sum(), rates.len() as f64).0 / evidence.scale.requests_per_level
 }

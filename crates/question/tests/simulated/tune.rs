@@ -7,7 +7,7 @@ use corewise_model::load::LoadScale;
 use corewise_model::results::tune::{EffectMetric, TuneResult};
 use corewise_model::results::{CommandResult, ErrorCode, ResultDetails};
 use corewise_model::run::{RunMetadata, StoredRun};
-use corewise_model::trial::{TrialOutcome, TrialPurpose};
+use corewise_model::trial::{TrialOutcome, TrialPurpose, TunePhase};
 use corewise_model::units::Span;
 use corewise_question::tune::{Case, Knob, TuneQuestion, with_setting};
 use corewise_question::{Question, ask, explain};
@@ -146,6 +146,22 @@ fn a_gain_is_seldom_claimed_among_equal_deployments() {
 }
 
 #[test]
+fn a_few_deployments_are_not_screened_and_a_gain_is_still_seldom_claimed() {
+    let equal = |_: &Deployment| Some(Server { luck: 0.02, ..Server::exponential(300.0) });
+    let runs: Vec<_> = seeds(20).map(|seed| lab(equal, seed).ask(&question("a=0,1,2,3", 30, seed))).collect();
+    assert!(runs.iter().flat_map(|(_, trials)| trials).all(|trial| trial.spec.phase == Some(TunePhase::Confirm)));
+    let runs = Vec::from_iter(runs.into_iter().map(|(result, _)| result));
+    assert!(rate("a few equals, a gain", &runs, |run| !details(run).decision.keeps_baseline()) <= 0.1);
+    let result = tuned(&question("irq=off,on replicas=1,direct", 120, 1), static_files);
+    let effects = details(&result).decision.effects.iter().map(|effect| effect.ratio.unwrap().estimate_or_low());
+    assert!(
+        effects.clone().count() == 2 && effects.clone().all(|it| it > 1.05),
+        "{:?}",
+        details(&result).decision.effects
+    );
+}
+
+#[test]
 fn the_slo_decides_and_not_the_throughput() {
     let server = |deployment: &Deployment| match value(deployment, "batch") {
         "large" => Some(Server { delay: 0.014, ..Server::exponential(420.0) }),
@@ -211,7 +227,12 @@ fn values_that_pay_only_together_are_found() {
 
 #[test]
 fn ten_minutes_confirm_a_winner_among_users_who_think() {
-    let run = |seed| tuned(&with_think_time(question(KNOBS, 600, seed)), static_files);
+    let run = |seed| {
+        let (result, history) = lab(static_files, seed).ask(&with_think_time(question(KNOBS, 600, seed)));
+        // Each deployment has half a second, in which any number of users would pass.
+        assert!(history.iter().all(|it| it.spec.phase != Some(TunePhase::Screen) || !it.spec.load.is_paced()));
+        result
+    };
     let runs: Vec<_> = seeds(1).map(run).collect();
     assert!(rate("users, confirmed", &runs, |run| !details(run).decision.keeps_baseline()) >= 0.8);
     assert!(runs.iter().all(|run| details(run).took.as_secs() < 660));

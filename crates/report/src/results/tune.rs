@@ -129,26 +129,29 @@ pub fn baseline_settings(decision: &TuneCase) -> Option<String> {
     differences(&decision.baseline.settings, &Settings::new()).filter(|_| decision.baseline.settings.len() <= 2)
 }
 
-/// Why the baseline stays. `rival` is the deployment that the search chose.
+/// Why the baseline stays. `rival` is the foremost of the others.
 fn why_unconfirmed(decision: &TuneCase, rival: &MeasuredDeployment) -> String {
     if let Some(other) = promising(decision) {
-        let [rival, other] = [rival, other].map(|one| changes(decision, one));
         return format!(
-            "The search chose {rival}, which was not shown to beat it. {other} did better, but only the search's \
-             choice can win; a new run with a larger --budget would test that."
+            "{} did better, but one of several may do so by chance; a new run of that alone would test it.",
+            changes(decision, other)
         );
     }
     let reason = match rival.ratio {
-        ratio if ratio.high.is_some_and(|high| high < 1.0) => "It is better than the best of the others.",
+        _ if decision.others.iter().all(|one| one.ratio.high.is_some_and(|high| high < 1.0)) => {
+            "It is better than each of the others that were measured."
+        }
         ratio if ratio.estimate.is_none() => "A capacity is only a bound, so no gain could be shown.",
-        _ => "The best of the others differs from it by no more than the noise.",
+        _ => "No other was shown to be better. Their intervals say by how much they still may be.",
     };
     reason.to_owned()
 }
 
-/// Of the runners-up that were measured in pairs, the one that most clearly beat the baseline.
+/// Of several that were measured in pairs, the one that most clearly beat the baseline. A screening's choice needs no more
+/// than that to win, so it is not among them.
 pub fn promising(decision: &TuneCase) -> Option<&MeasuredDeployment> {
-    let better = decision.others.iter().skip(1).filter(|one| one.ratio.low > 1.0);
+    let has_choice = !decision.ranking.is_empty() || decision.others.len() == 1;
+    let better = decision.others.iter().skip(usize::from(has_choice)).filter(|one| one.ratio.low > 1.0);
     better.max_by(|one, other| one.ratio.low.total_cmp(&other.ratio.low))
 }
 
@@ -232,13 +235,13 @@ mod tests {
             let ratio = Interval { estimate: Some(2.0 * low), low, high: Some(4.0 * low) };
             MeasuredDeployment { settings, deployment, capacity: None, ratio }
         };
-        let text = |low_of_four| {
+        let text = |low_of_two, low_of_four| {
             let decision = TuneCase {
                 case: Settings::new(),
                 best: with(1, 1.0),
                 baseline: with(1, 1.0),
                 ratio: Interval::exactly(1.0),
-                others: vec![with(2, 0.9), with(4, low_of_four)],
+                others: vec![with(2, low_of_two), with(4, low_of_four)],
                 pairs: 2,
                 effects: Vec::new(),
                 ranking: Vec::new(),
@@ -248,7 +251,8 @@ mod tests {
             };
             why_unconfirmed(&decision, &decision.others[0])
         };
-        assert!(text(1.6).contains("workers=4 did better"));
-        assert!(text(0.9).ends_with("no more than the noise."));
+        assert!(text(0.9, 1.6).contains("workers=4 did better"));
+        assert!([text(0.9, 0.9), text(0.2, 0.3)].iter().all(|text| text.starts_with("No other was shown")));
+        assert!(text(0.2, 0.2).starts_with("It is better than each"));
     }
 }
