@@ -159,12 +159,15 @@ pub fn findings(few: Option<&DeploymentTrials>, many: &DeploymentTrials) -> Vec<
         found.retain(|finding| !matches!(finding.code, FindingCode::SleepingLock | FindingCode::PoolTooSmall));
         found.push(lock);
     } else if found.iter().all(|finding| finding.code == FindingCode::OtherPrograms) {
-        found.extend(before.and_then(|few| runtime_locks::one_cpu_of_many(&few, &view)));
+        found.extend(before.as_ref().and_then(|few| runtime_locks::one_cpu_of_many(few, &view)));
     }
     found.sort_by_key(|finding| finding.code);
     found.dedup_by_key(|finding| finding.code);
     found.extend(found.is_empty().then(|| none_fits(&view)));
-    found.into_iter().map(|finding| tiers::with_forks(&view, tiers::with_tier(&view, finding))).collect()
+    found
+        .into_iter()
+        .map(|finding| tiers::with_forks(before.as_ref(), &view, tiers::with_tier(&view, finding)))
+        .collect()
 }
 
 /// The findings that hold for enough of the trials' time, by rank, each with the figures of its busiest trial.

@@ -13,16 +13,24 @@ const MANY_FORKS: f64 = 10.0;
 /// Fewer may be a pool that is still growing.
 const MIN_FORKS: u64 = 50;
 
-/// Adds a tier that keeps starting processes to a finding about CPU time.
-pub fn with_forks(view: &TrialView, mut finding: Finding) -> Finding {
-    let is_about_cpu = matches!(finding.code, FindingCode::CpuBound | FindingCode::SaturatedTier);
-    let Some(profile) = view.measured.profile.as_ref().and_then(known).filter(|_| is_about_cpu) else { return finding };
+/// The tier that starts processes most often, if it spends much on that, and its starts for each request.
+fn forking_tier<'a, 'b>(view: &'b TrialView<'a>) -> Option<(&'b TierView<'a>, f64)> {
+    let profile = known(view.measured.profile.as_ref()?)?;
     let forks = |tier: &TierView| profile.forks.get(tier.name).copied().filter(|&forks| forks >= MIN_FORKS);
     let per_second = |tier| Some((tier, forks(tier)? as f64 / profile.duration.as_secs_f64()));
     let often = view.tiers.iter().filter_map(per_second).filter(|(tier, rate)| *rate >= MANY_FORKS * tier.used);
-    if let Some((tier, rate)) = max_by_value(often, |&(_, rate)| rate) {
-        let (name, each) = (tier.name, significant(rate / view.measured.achieved().0, 2));
-        finding.message += &format!(" The {name} tier keeps starting processes: {each} for each request.");
+    max_by_value(often, |&(_, rate)| rate).map(|(tier, rate)| (tier, rate / view.measured.achieved().0))
+}
+
+/// Adds a tier that keeps starting processes to a finding about CPU time. A pool that the heavier load on `many` cores
+/// keeps full may shrink and grow only on `few`.
+pub fn with_forks(few: Option<&TrialView>, many: &TrialView, mut finding: Finding) -> Finding {
+    let is_about_cpu = matches!(finding.code, FindingCode::CpuBound | FindingCode::SaturatedTier);
+    let on_many = forking_tier(many).map(|found| (found, ""));
+    let found = on_many.or_else(|| Some((forking_tier(few?)?, " under the lighter load on fewer cores")));
+    if let Some(((tier, each), place)) = found.filter(|_| is_about_cpu) {
+        let (name, each) = (tier.name, significant(each, 2));
+        finding.message += &format!(" The {name} tier keeps starting processes{place}: {each} for each request.");
         let remedy = match tier.is_backend {
             true => {
                 format!("Keep the application's connections to the {name} tier open, in a pool that does not shrink.")

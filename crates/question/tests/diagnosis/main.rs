@@ -328,4 +328,9 @@ fn a_tier_that_keeps_starting_processes_is_named() {
         message(400)
     );
     assert!(!message(8).contains("processes"));
+    let mut few = Machine::new(&[1.0]).with_profile(&[("work", 1000)]);
+    few.profile.as_mut().unwrap().forks = [("server".to_owned(), 400)].into();
+    let many = Machine { rate: 2000, ..Machine::new(&[1.0; 2]) }.with_profile(&[("work", 2000)]);
+    let message = explain(Some(&few), &many).remove(0).message;
+    assert!(message.contains("keeps starting processes under the lighter load on fewer cores"), "{message}");
 }
