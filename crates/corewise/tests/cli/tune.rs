@@ -15,7 +15,7 @@ fn study(name: &str) -> String {
 fn a_planted_gain_is_found_and_confirmed_and_a_failure_is_skipped() {
     let dir = TestDir::exclusive();
     let command = example_command("known_server", "{{rate}}");
-    let ran = dir.json(&format!("tune {command} --vary rate=500,0,2000,250 --slo 'p50<40ms' --budget 16s --out run"));
+    let ran = dir.json(&format!("tune {command} --vary rate=500,0,2000,250 --slo 'p50<40ms' --budget 10s --out run"));
     let ran = ran.exits(0);
     ran.has("best.settings.rate", "2000").has("baseline.settings.rate", "500").has("effects.0.key", "rate");
     // (2000 - ln 2/0.04) / (500 - ln 2/0.04) is 4.1.

@@ -209,7 +209,7 @@ impl Driver<'_> {
         let mut end = 0.0;
         let mut kinds = self.focus.kinds(round.has_few_users());
         // A screening that has too little time for its users goes by throughput alone.
-        let is_too_short = length / (group.len() as f64) < self.search.least_seconds_for_users();
+        let is_too_short = planned / (group.len() as f64) < self.search.least_seconds_for_users();
         kinds.retain(|&(purpose, _)| match purpose {
             TrialPurpose::Saturate => self.may_saturate(group),
             TrialPurpose::Screen => !(is_too_short && self.may_saturate(group)),

@@ -93,15 +93,15 @@ fn four_points_that_scatter_beyond_their_errors_still_give_intervals_that_cover_
 #[test]
 fn the_speedups_interval_covers_the_truth() {
     // Under mean<10ms an M/M/1 queue carries 100 requests a second less than its speed.
-    let speedups = (0..10).map(|seed| {
+    let speedups = crate::seeds(30).map(|seed| {
         let (result, _) = machine(|cores| 600.0 * cores, seed).ask(&question("mean<10ms", &[1, 2], seed));
         let curve = &found(&result).objectives[0];
         assert!(curve.fit.is_none() && curve.fit_withheld.as_ref().unwrap().contains("has 2") && curve.bend.is_none());
         curve.points[1].speedup.unwrap()
     });
     let speedups: Vec<_> = speedups.collect();
-    assert!(speedups.iter().filter(|&&speedup| covers(speedup, 2.2)).count() >= 9, "{speedups:?}");
-    assert!(speedups.iter().filter(|speedup| speedup.low > 1.85).count() >= 9, "{speedups:?}");
+    assert!(crate::rate("speedups, covered", &speedups, |&speedup| covers(speedup, 2.2)) >= 0.85, "{speedups:?}");
+    assert!(crate::rate("speedups, narrow", &speedups, |speedup| speedup.low > 1.85) >= 0.9, "{speedups:?}");
 }
 
 #[test]

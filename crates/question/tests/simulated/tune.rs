@@ -148,7 +148,7 @@ fn a_gain_is_seldom_claimed_among_equal_deployments() {
 #[test]
 fn a_few_deployments_are_not_screened_and_a_gain_is_still_seldom_claimed() {
     let equal = |_: &Deployment| Some(Server { luck: 0.02, ..Server::exponential(300.0) });
-    let runs: Vec<_> = seeds(20).map(|seed| lab(equal, seed).ask(&question("a=0,1,2,3", 30, seed))).collect();
+    let runs: Vec<_> = seeds(20).map(|seed| lab(equal, seed).ask(&question("a=0,1,2,3", 60, seed))).collect();
     assert!(runs.iter().flat_map(|(_, trials)| trials).all(|trial| trial.spec.phase == Some(TunePhase::Confirm)));
     let runs = Vec::from_iter(runs.into_iter().map(|(result, _)| result));
     assert!(rate("a few equals, a gain", &runs, |run| !details(run).decision.keeps_baseline()) <= 0.1);
@@ -221,7 +221,7 @@ fn values_that_pay_only_together_are_found() {
         _ => Some(Server::exponential(300.0)),
     };
     let knobs = "model=event,thread,staged threads=16,64,256,1024 a=0,1,2 b=0,1,2";
-    let runs: Vec<_> = seeds(2).map(|seed| tuned(&question(knobs, 600, seed), server)).collect();
+    let runs: Vec<_> = seeds(4).map(|seed| tuned(&question(knobs, 600, seed), server)).collect();
     assert!(rate("together, found", &runs, |run| value(best(run), "threads") == "256") >= 0.75);
 }
 
