@@ -146,8 +146,10 @@ impl Paired<'_> {
         let open = pairs().filter(|(_, both)| both[0].spec.purpose == TrialPurpose::Pair);
         let open: Vec<_> =
             open.filter_map(|(block, [one, other])| Some((block, [point(one)?, point(other)?]))).collect();
+        let costs = self.class_costs();
         let rate = |trial: &Trial| {
-            trial.measurement().filter(|it| is_server_limited(it)).map(|it| it.achieved().0).filter(|&rate| rate > 0.0)
+            let measured = trial.measurement().filter(|it| is_server_limited(it))?;
+            Some(costs.work(measured) / measured.duration.as_secs_f64()).filter(|rate| rate.is_normal())
         };
         let closed = pairs().filter(|(_, both)| !both[0].spec.load.is_paced());
         let closed: Vec<_> =

@@ -1,6 +1,7 @@
 //! The ratios between two deployments, from the replicates in which they took turns. docs/method/compare.md gives the method.
 
 mod capacity;
+mod mix;
 mod saturated;
 
 use std::collections::BTreeMap;

@@ -5,6 +5,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::results::Interval;
 
 use super::Paired;
+use super::mix::ClassCosts;
 use crate::estimate::resample::Resampled;
 use crate::estimate::sample::is_server_limited;
 
@@ -16,10 +17,14 @@ impl<'a> Paired<'a> {
         self.of_kind(|trial| matches!(trial.spec.load, Load::Connections(_)))
     }
 
+    pub(super) fn class_costs(&self) -> ClassCosts<'a> {
+        let open = self.of_kind(|trial| trial.spec.load.is_paced()).into_iter().flatten().map(|it| it.0);
+        ClassCosts::new(open, &Vec::from_iter(self.saturated().into_iter().flatten().map(|it| it.0)))
+    }
+
     /// Each side's saturated throughput, and their ratio. It has an open end if the generator or `--max-rate` held a side.
     pub fn throughput(&self) -> Option<([f64; 2], Interval)> {
-        let (each, ratio) =
-            self.quotients(|measured| Some((measured.completed as f64, measured.duration.as_secs_f64())))?;
+        let (each, ratio) = self.quotients(|measured, work| Some((work, measured.duration.as_secs_f64())))?;
         let is_exact = |side: Vec<(&Measurement, usize)>| {
             3 * side.iter().filter(|it| !is_server_limited(it.0)).count() < side.len()
         };
@@ -30,16 +35,16 @@ impl<'a> Paired<'a> {
 
     /// Each side's CPU time for a request when saturated, in seconds, and their ratio.
     pub fn cpu(&self) -> Option<([f64; 2], Interval)> {
-        self.quotients(|measured| {
-            Some((measured.cpu_per_request()? * measured.completed as f64, measured.completed as f64))
-        })
+        self.quotients(|measured, work| Some((measured.cpu_per_request()? * measured.completed as f64, work)))
     }
 
     /// For each side, the sum of the first terms of its saturated trials over the sum of the second; and their ratio.
-    fn quotients(&self, terms: fn(&Measurement) -> Option<(f64, f64)>) -> Option<([f64; 2], Interval)> {
-        let sides = self
-            .saturated()
-            .map(|side| Vec::from_iter(side.into_iter().filter_map(|(it, block)| Some((terms(it)?, block)))));
+    /// `terms` also gets a trial's [work](ClassCosts::work).
+    fn quotients(&self, terms: fn(&Measurement, f64) -> Option<(f64, f64)>) -> Option<([f64; 2], Interval)> {
+        let costs = self.class_costs();
+        let sides = self.saturated().map(|side| {
+            Vec::from_iter(side.into_iter().filter_map(|(it, block)| Some((terms(it, costs.work(it))?, block))))
+        });
         let mut blocks: Vec<_> = sides.iter().flatten().map(|(_, block)| *block).collect();
         blocks.sort_unstable();
         blocks.dedup();
