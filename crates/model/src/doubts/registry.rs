@@ -767,6 +767,13 @@ impl Doubt {
         doubt(DoubtCode::WIDE_RATIO, symptom, cause, remedy)
     }
 
+    /// For a comparison that has a ratio of throughputs, but none of capacities.
+    pub fn no_capacity_ratio() -> Self {
+        let cause = "Too few requests met the SLO to show the capacities, or the generator limited both.";
+        let remedy = "Judge the change with --metric throughput or cpu, or give a looser --slo or a larger --budget.";
+        doubt(DoubtCode::WIDE_RATIO, "The run gave no ratio of the capacities.", cause, remedy)
+    }
+
     /// For a search in which the server kept getting faster.
     pub fn never_settled(under_load: Duration) -> Self {
         let symptom = format!("The server's speed had not settled after {} under load.", readable_time(under_load));

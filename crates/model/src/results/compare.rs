@@ -206,10 +206,11 @@ impl Tolerance {
     }
 
     /// A candidate's result in a gate on `metric`, and the metric that decided it. On a slow server, the ratio of capacities
-    /// is far less certain than that of throughputs, so a clear loss of throughput counts unless the capacity speaks against it.
+    /// is far less certain than that of throughputs, so a clear loss of throughput counts unless the capacity has clearly lost less.
     pub fn judge_candidate(self, metric: Metric, candidate: &CandidateResult) -> (GateResult, Metric) {
         let by = |metric| (self.judge(metric, candidate.judged_ratio(metric)), metric);
-        let may_have_lost = || candidate.ratio.is_some_and(|ratio| ratio.estimate_or_low() < self.limit(metric));
+        let both = candidate.ratio.zip(candidate.throughput_ratio);
+        let may_have_lost = || both.is_some_and(|(capacity, throughput)| Some(capacity.low) <= throughput.high);
         match (by(metric), by(Metric::Throughput)) {
             ((GateResult::Undecided, Metric::Capacity), lost @ (GateResult::Regression, _)) if may_have_lost() => lost,
             (own, _) => own,

@@ -218,7 +218,11 @@ impl CompareQuestion {
         let threshold = self.gate.max_regression.map_or(1.0, |tolerance| tolerance.limit(self.gate.metric));
         let wide = |Comparison { checked: Checked { candidate, .. }, model_error, .. }: &Comparison| {
             let ratio: Interval = candidate.ratio_of(self.gate.metric).filter(|_| candidate.broken.is_none())?;
-            let doubt = doubts::wide(self.gate.metric, ratio, *model_error, threshold, seconds(&driver.history))?;
+            let has_throughput = candidate.throughput_ratio.is_some_and(|ratio| ratio.estimate.is_some());
+            let doubt = match ratio {
+                Interval { low: 0.0, high: None, .. } if has_throughput => Doubt::no_capacity_ratio(),
+                _ => doubts::wide(self.gate.metric, ratio, *model_error, threshold, seconds(&driver.history))?,
+            };
             Some(if all.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
         };
         doubts.extend(all.iter().filter_map(wide));

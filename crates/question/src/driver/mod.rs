@@ -230,8 +230,16 @@ impl Driver<'_> {
                 2
             };
             let is_required = done.count() < least * group.len();
+            let most = match is_required {
+                // The closed loops tell most about a comparison of few users, so the other kinds keep to their shares.
+                true if group.len() > 1 && round.has_few_users() && purpose != TrialPurpose::Saturate => {
+                    (share * length / least as f64).max(think) / group.len() as f64
+                }
+                true => wanted,
+                false => fits,
+            };
             (is_required || last <= Some(index) && fits > 0.4 * wanted)
-                .then_some((purpose, if is_required { wanted } else { wanted.min(fits).max(round.shortest_seconds()) }))
+                .then_some((purpose, wanted.min(most).max(round.shortest_seconds())))
         });
         due.map(|(purpose, seconds)| round.measure(purpose, seconds, slos))
     }

@@ -54,7 +54,7 @@ impl ResultView for CompareResult {
             |side: &ComparedSide| Some(format!("With {}: {}", side.name, external_limit(side.capacity.as_ref())?.0));
         let unknown = "A comparison does not look for bottlenecks. To find one, run";
         let limit = fault(subject)
-            .or_else(|| Some(format!("It takes more CPU time. {}", gains::sentence(subject.cpu_gains.as_ref()?)?)))
+            .or_else(|| Some(format!("It takes more CPU time. {}", gains::sentence(subject)?)))
             .or_else(|| capped(&subject.side))
             .or_else(|| capped(&self.baseline));
         let limit = limit.map_or_else(|| Sentence::with_command(unknown, "corewise explain TARGET"), Sentence::from);
@@ -105,7 +105,8 @@ fn summary(result: &CompareResult, candidate: &CandidateResult) -> Summary {
 
 /// The metric by which a candidate has failed the gate.
 fn failed_gate(result: &CompareResult, candidate: &CandidateResult) -> Option<GateMetric> {
-    let (outcome, metric) = result.gate.map(|gate| gate.max_regression.judge_candidate(gate.metric, candidate))?;
+    let gate = result.gate.filter(|gate| gate.result == GateResult::Regression)?;
+    let (outcome, metric) = gate.max_regression.judge_candidate(gate.metric, candidate);
     (outcome == GateResult::Regression).then_some(metric)
 }
 
@@ -168,7 +169,7 @@ fn table(result: &CompareResult, candidate: &CandidateResult) -> Vec<Vec<String>
 fn ratio_cell(result: &CompareResult, ratio: Interval) -> String {
     let Interval { low, high, .. } = ratio;
     let says_nothing = 0.0 < low && low < 1.0 && high.is_some_and(|high| high > f64::max(1.0, MAX_BOUNDS_FACTOR * low));
-    if says_nothing && result.pairs.is_some() { "too few requests".to_owned() } else { interval::ratio(ratio) }
+    if says_nothing && result.pairs.is_some() { "too uncertain".to_owned() } else { interval::ratio(ratio) }
 }
 
 /// A percentile with too few samples for a ratio has a row only if the SLO names it.

@@ -132,7 +132,7 @@ fn a_capacity_in_users_comes_with_its_request_rate_and_think_time() {
 #[test]
 fn a_comparison_names_its_columns_and_the_load_of_its_latencies() {
     for shown in every_format(&comparison()) {
-        assert_contains(&shown, &["latency at 200 users:", "too few requests"]);
+        assert_contains(&shown, &["latency at 200 users:", "too uncertain"]);
     }
     let shown = terminal(&comparison(), 100);
     assert!(shown.lines().any(|line| line.split_whitespace().eq(["old", "new", "ratio"])), "{shown}");
