@@ -14,7 +14,7 @@ use crate::explain::functions::{Stacks, named_stacks, users_code};
 
 /// A gain is at least this many half-widths of its 95% interval, since one of many classes or functions would reach one by chance.
 const MIN_HALF_WIDTHS: f64 = 1.6;
-/// A function only hands its gain on if one callee has this share of it.
+/// A function only hands its gain on if one function under it has this share of it.
 const CALLEE_SHARE: f64 = 0.7;
 /// A function whose callers gained less than this share as much has only taken over time, as when it is no longer inlined.
 const CALLER_SHARE: f64 = 0.5;
@@ -78,13 +78,9 @@ pub fn gains(both: [&CpuProfile; 2], backends: &BTreeSet<String>, cpu: CpuTotals
 }
 
 fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], cpu: CpuTotals) -> Vec<CpuGain> {
-    let mut functions = count(sides);
+    let (mut functions, chains) = count(sides);
     match_renamed(&mut functions, totals, cpu);
     let gain = |key: &FunctionKey| cpu.gain(functions[key].total, totals).value;
-    let gain_under = |callee: &FunctionKey, caller: &FunctionKey| {
-        let it = &functions[callee];
-        gain(callee) * it.callers[1].get(caller).map_or(0.0, |&samples| samples as f64 / it.total[1] as f64)
-    };
     let gained = |(key, it): (&FunctionKey<'_>, &FunctionSamples)| {
         let (frame, _) = it.frames.iter().max_by_key(|it| it.1)?;
         let place = frame.source.as_ref().and_then(|source| source.text());
@@ -96,7 +92,15 @@ fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], cpu:
         (stands_out && of_callers.is_none_or(|of_callers| of_callers >= CALLER_SHARE * gain(key))).then_some(found)
     };
     let found = BTreeMap::from_iter(functions.iter().filter_map(|it| Some((*it.0, gained(it)?))));
-    let hands_on = |key: &FunctionKey| found.keys().any(|callee| gain_under(callee, key) >= CALLEE_SHARE * gain(key));
+    let mut under = BTreeMap::<_, f64>::new();
+    for (chain, samples) in &chains {
+        let chain = Vec::from_iter(chain.iter().filter(|key| found.contains_key(key)));
+        for (depth, &callee) in chain.iter().enumerate() {
+            let part = gain(callee) * *samples as f64 / functions[callee].total[1] as f64;
+            chain[..depth].iter().for_each(|&caller| *under.entry((caller, callee)).or_default() += part);
+        }
+    }
+    let hands_on = |key| under.iter().any(|(&(caller, _), &part)| caller == key && part >= CALLEE_SHARE * gain(key));
     found.iter().filter(|(key, _)| !hands_on(key)).map(|(_, gain)| gain.clone()).collect()
 }
 
@@ -123,30 +127,32 @@ fn match_renamed(functions: &mut Functions, totals: [u64; 2], cpu: CpuTotals) {
     }
 }
 
-fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> Functions<'a> {
+/// The samples of each function, and the second profile's stacks with theirs.
+fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> (Functions<'a>, Vec<(Vec<FunctionKey<'a>>, u64)>) {
     let paths = |frame: &&'a StackFrame| {
         let path = frame.source.as_ref().and_then(|source| source.file.as_deref());
         path.into_iter().chain(path.and_then(|path| path.rsplit('/').next()))
     };
     let files = sides.map(|stacks| BTreeSet::from_iter(stacks.iter().flat_map(|it| &it.0).flat_map(paths)));
-    let mut functions = BTreeMap::<_, FunctionSamples>::new();
+    let (mut functions, mut chains) = (BTreeMap::<_, FunctionSamples>::new(), Vec::new());
     for (side, (frames, samples)) in (0..2).flat_map(|side| sides[side].iter().map(move |stack| (side, stack))) {
         // A function that recurs counts once, at its outermost call.
-        let (mut seen, mut caller) = (BTreeSet::new(), None);
+        let (mut seen, mut chain) = (BTreeSet::new(), Vec::new());
         for frame in frames {
             let key = (frame.function.as_deref(), paths(frame).find(|path| files.iter().all(|it| it.contains(path))));
             if seen.insert(key) {
                 let it = functions.entry(key).or_default();
                 it.total[side] += samples;
-                caller.into_iter().for_each(|caller| *it.callers[side].entry(caller).or_default() += samples);
+                chain.last().into_iter().for_each(|&caller| *it.callers[side].entry(caller).or_default() += samples);
                 if side == 1 {
                     *it.frames.entry(frame).or_default() += samples;
                 }
-                caller = Some(key);
+                chain.push(key);
             }
         }
+        chains.extend((side == 1).then_some((chain, *samples)));
     }
-    functions
+    (functions, chains)
 }
 
 impl CpuTotals {
@@ -187,6 +193,13 @@ mod tests {
         assert_eq!(gained(&before, &after), "rows 1.0 to 3.0");
         let after = [("_wsgi list rows _json", 500), ("_wsgi list", 500), ("_wsgi search _sql", 4000), ("_log", 1000)];
         assert_eq!(gained(&before, &after), "_log 0.0 to 2.0");
+    }
+
+    #[test]
+    fn a_caller_is_not_named_though_the_function_between_is_sometimes_inlined() {
+        let before = [("list", 9000), ("finish", 100), ("finish publish", 900), ("finish publish hook", 10)];
+        let after = [before[0], before[1], before[2], ("finish publish hook", 1010), ("finish hook", 1000)];
+        assert_eq!(gained(&before, &after), "hook 0.0 to 2.0");
     }
 
     #[test]

@@ -64,7 +64,13 @@ fn shortened(statement: &str) -> String {
     // Statements on the same tables differ in their conditions, at the end.
     let (start, end) =
         statement.split_at(statement.char_indices().nth(MAX_STATEMENT_LENGTH / 2).map_or(statement.len(), |it| it.0));
-    start.to_owned() + &keep_end(end, MAX_STATEMENT_LENGTH / 2)
+    match keep_end(end, MAX_STATEMENT_LENGTH / 2) {
+        whole if whole == end => statement,
+        end => {
+            let start = start.rsplit_once(' ').map_or(start, |(words, _)| words);
+            format!("{start} … {}", end.split_once(' ').map_or(end.trim_start_matches('…'), |(_, words)| words))
+        }
+    }
 }
 
 #[cfg(test)]
@@ -75,6 +81,11 @@ mod tests {
     fn a_long_statement_keeps_its_table_and_its_conditions() {
         let shown = shortened(&format!("SELECT id FROM entrées{} WHERE id = ?", " JOIN é ON a = b".repeat(20)));
         assert!(shown.starts_with("SELECT id FROM entrées JOIN") && shown.ends_with(" WHERE id = ?"), "{shown}");
-        assert_eq!(shown.chars().count(), MAX_STATEMENT_LENGTH);
+        assert!(shown.chars().count() <= MAX_STATEMENT_LENGTH + 2 && shown.contains(" … "), "{shown}");
+        assert!(
+            shown
+                .split(' ')
+                .all(|word| "SELECT id FROM entrées JOIN é ON a = b … WHERE ?".split(' ').any(|it| it == word))
+        );
     }
 }
