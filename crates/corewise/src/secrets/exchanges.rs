@@ -3,6 +3,8 @@
 use corewise_model::failure::{Failure, FailureExample, SETUP_REMARK};
 use corewise_model::text::keep_start;
 use corewise_model::transcript::TranscriptEntry;
+use html_escape::decode_html_entities;
+use serde_json::Value;
 
 use super::pattern::{Pattern, pattern};
 use super::redact::{MASK, Redactor};
@@ -10,9 +12,7 @@ use super::scrub::Secrets;
 
 /// The most characters of a response's body in an example.
 const EXAMPLE_LENGTH: usize = 200;
-/// Further headers whose values describe the message or the program, and never the user.
-const PLAIN_HEADERS: &str = "allow content-length date expires keep-alive last-modified referrer-policy retry-after server \
-    transfer-encoding user-agent vary x-content-type-options x-frame-options";
+const MAX_NAME_BYTES: usize = 40;
 const REDIRECT: &str = "redirects to ";
 
 impl Secrets {
@@ -52,9 +52,12 @@ impl Secrets {
             for header in entry.request_headers.iter_mut().chain(&mut entry.response_headers) {
                 *header = self.in_header(header);
             }
-            for body in entry.request_body.iter_mut().chain(&mut entry.response_body) {
-                *body = own.in_output(&if is_markup(body) { plain_text(body) } else { body.clone() });
-            }
+            let text = |body: &str| own.in_output(&if is_markup(body) { plain_text(body) } else { body.to_owned() });
+            entry.request_body = entry
+                .request_body
+                .take()
+                .map(|body| with_fields_masked(&body).map_or_else(|| text(&body), |body| self.in_message(&body)));
+            entry.response_body = entry.response_body.as_deref().map(text);
         }
     }
 
@@ -86,8 +89,52 @@ impl Secrets {
     }
 }
 
+/// Whether it is one of the further headers whose values describe the message or the program, and never the user.
 fn is_plain(header_name: &str) -> bool {
-    PLAIN_HEADERS.split_whitespace().any(|plain| plain.eq_ignore_ascii_case(header_name))
+    pattern!(
+        r"(?ix)^(accept-ranges|access-control-(allow-(credentials|headers|methods)|expose-headers|max-age)|age|allow
+        |content-length|cross-origin-[a-z]+-policy|date|expires|keep-alive|last-modified|referrer-policy|retry-after|server
+        |strict-transport-security|transfer-encoding|user-agent|vary|(x-)?ratelimit-(limit|remaining|reset)
+        |x-(content-type-options|download-options|frame-options|permitted-cross-domain-policies|powered-by|runtime|xss-protection))$"
+    )
+    .matches(header_name)
+}
+
+/// A form or JSON with its names, and only those values that are harmless. None for any other body, or one that is cut off.
+fn with_fields_masked(body: &str) -> Option<String> {
+    fn mask(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                let masked = |(name, mut value): (String, Value)| {
+                    mask(&mut value);
+                    (if is_field_name(&name) { name } else { MASK.to_owned() }, value)
+                };
+                *fields = std::mem::take(fields).into_iter().map(masked).collect();
+            }
+            Value::Array(items) => items.iter_mut().for_each(mask),
+            Value::String(text) => *text = Redactor::default().data(text),
+            Value::Number(number) if Redactor::default().data(&number.to_string()) == MASK => *value = MASK.into(),
+            _ => {}
+        }
+    }
+    if let Ok(mut json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(body) {
+        mask(&mut json);
+        return Some(json.to_string());
+    }
+    let field = |pair: &str| {
+        // Base64 also ends in equals signs.
+        let (name, value) =
+            pair.split_once('=').filter(|(name, value)| is_field_name(name) && !value.starts_with('='))?;
+        Some(format!("{name}={}", Redactor::default().data(value))).filter(|_| !value.is_empty() || body.contains('&'))
+    };
+    Some(body.split('&').map(field).collect::<Option<Vec<_>>>()?.join("&"))
+}
+
+/// Whether it is made of words, as the name of a field is. The keys of a map may be tokens or addresses.
+fn is_field_name(name: &str) -> bool {
+    pattern!(r"^([_.$\[\]-]|%5[BD]|[A-Za-z]{1,24}\d{0,2}|\[\d{1,3}\]){1,40}$").matches(name)
+        && name.len() <= MAX_NAME_BYTES
+        && name.bytes().filter(u8::is_ascii_digit).count() <= 2 + 2 * name.matches('%').count()
 }
 
 /// The values of a request that may be secret.
@@ -105,8 +152,9 @@ fn is_markup(body: &str) -> bool {
 
 /// A body on one line. Of HTML, only the text stays.
 fn plain_text(body: &str) -> String {
-    let markup = pattern!(r"(?is)<script.*?(</script>|$)|<style.*?(</style>|$)|<[^>]*(>|$)|&nbsp;");
-    let text = if is_markup(body) { markup.replaced(body, " ") } else { body.to_owned() };
+    let markup = pattern!(r"(?is)<script.*?(</script>|$)|<style.*?(</style>|$)|<[^>]*(>|$)");
+    let text =
+        if is_markup(body) { decode_html_entities(&markup.replaced(body, " ")).into_owned() } else { body.to_owned() };
     Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
@@ -134,8 +182,37 @@ mod tests {
     }
 
     #[test]
+    fn a_probe_shows_the_names_of_a_requests_fields_whatever_its_values() {
+        for (body, masked) in [
+            (
+                "authenticity_token=k3J%2B9&username=user1&password=password123&n=2&memo=",
+                "authenticity_token=*****&username=*****&password=*****&n=2&memo=",
+            ),
+            ("user%5Bname%5D=user", "user%5Bname%5D=*****"),
+            (
+                r#"{"a":[7,4711],"password":"password123","tags":{"ann@x.example":true}}"#,
+                r#"{"a":[7,"*****"],"password":"*****","tags":{"*****":true}}"#,
+            ),
+            ("c3dvcmRmaXNoQQ==", MASK),
+            ("swordfishes=", "*****"),
+        ] {
+            let mut transcript = [TranscriptEntry { request_body: Some(body.into()), ..TranscriptEntry::default() }];
+            Secrets::default().in_transcript(&mut transcript);
+            assert_eq!(transcript[0].request_body.as_deref(), Some(masked));
+        }
+    }
+
+    #[test]
+    fn headers_that_describe_the_program_are_shown() {
+        for header in ["X-Powered-By: Express", "X-RateLimit-Limit: 10000", "Vary: Cookie", "X-Runtime: 0.012345"] {
+            assert_eq!(Secrets::default().in_header(header), header);
+        }
+        assert_eq!(Secrets::default().in_header("X-Runtime-Key: swordfish"), "X-Runtime-Key: *****");
+    }
+
+    #[test]
     fn of_a_page_only_the_text_stays() {
-        let page = "<html><style>p { x: y }</style>\n<h1>Server Error</h1><input value=\"abc\"><script>var a";
+        let page = "<html><style>p { x: y }</style>\n<h1>Server&nbsp;&#69;rror</h1><input value=\"abc\"><script>var a";
         assert_eq!(shown("GET / HTTP/1.1\r\n\r\n", page).body.as_deref(), Some("Server Error"));
     }
 }
