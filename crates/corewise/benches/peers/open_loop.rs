@@ -13,6 +13,8 @@ use crate::harness::{
 
 const ROUNDS: usize = 5;
 const SECONDS: u32 = 1;
+/// A search keeps its connections from trial to trial, and the floor opens its own beforehand. This lets the pool grow.
+const WARM_UP: &str = "500ms";
 const MAX_LAG: Duration = Duration::from_millis(1);
 /// The peers do not report their lag, so they only have to complete this share of the requests in time.
 const MIN_SHARE: f64 = 0.98;
@@ -109,7 +111,8 @@ fn wrk_rate(harness: &Harness, Target { address, path }: &Target) -> BenchResult
 }
 
 fn corewise_holds(harness: &Harness, Target { address, path }: &Target, rate: f64) -> BenchResult<bool> {
-    let (json, _) = harness.corewise(&format!("load http://{address}{path} -R {rate:.0} -d {SECONDS} --timeout 1s"))?;
+    let (json, _) = harness
+        .corewise(&format!("load http://{address}{path} -R {rate:.0} -d {SECONDS} --warmup {WARM_UP} --timeout 1s"))?;
     let at = |path| number(&json, path);
     Ok(at("/requests/ok")? == at("/requests/scheduled")?
         && at("/rate/achieved")? >= MIN_SHARE * at("/rate/offered")?
