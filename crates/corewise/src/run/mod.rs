@@ -126,7 +126,7 @@ impl Runner {
         let with_setup = |deployment: &Deployment| Ok((deployment.clone(), experiment.setup_for(deployment)?));
         let setups = deployments.iter().map(with_setup).collect::<Result<Vec<_>, CommandError>>()?;
         if experiment.study.run.dry_run {
-            return Ok(dry_run::result(experiment, &setups));
+            return Ok(dry_run::result(experiment, &setups, question.slos(&history).unwrap_or_default(), expected));
         }
         let metrics = experiment.study.run.prometheus.as_deref().map(MetricsServer::start).transpose()?;
         let (out, force) = (experiment.study.run.out.as_deref(), self.force);

@@ -123,3 +123,10 @@ fn what_cannot_be_planned_is_refused() {
     dir.json("scale --dry-run --sysroot dump --cores 1,5").exits(2).says("this machine has 4 cores (CPU 2000-2007)");
     dir.json("capacity --dry-run --set placement.pinn=core").exits(2).says("did you mean 'pin'?");
 }
+
+#[test]
+fn a_plan_gives_the_slo_and_the_time() {
+    let (dir, flags) = (with_dump(), "capacity --dry-run --sysroot dump --slo 'p95<300ms' --budget 40s");
+    dir.json(flags).exits(0).has("seconds", 40.0);
+    dir.run(flags).exits(0).says("p95<300ms, errors<0.1%").says("about 40 s");
+}

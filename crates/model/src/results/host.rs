@@ -7,6 +7,7 @@ use crate::deployment::Deployment;
 use crate::placement::{Core, PlacementPlan};
 use crate::results::Interval;
 use crate::settings::Settings;
+use crate::slo::Slo;
 use crate::topology::{LastLevelCache, Nic, NumaNode};
 
 /// The result of `host show`: the host's topology.
@@ -118,6 +119,12 @@ pub struct DryRunResult {
     pub command: String,
     pub target: String,
     pub workload: String,
+    /// Empty if a relative limit has yet to be measured.
+    #[serde(default)]
+    pub slos: Vec<Slo>,
+    /// About how long it would measure. Null if that is not known.
+    #[serde(default)]
+    pub seconds: Option<f64>,
     pub host: HostShowResult,
     /// The deployments that the command is sure to try.
     pub deployments: Vec<PlannedDeployment>,

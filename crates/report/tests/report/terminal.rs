@@ -139,7 +139,7 @@ fn progress_lines_align_and_judge_only_the_trials_that_count() {
     let column = |line: &String| Some(line[..line.find(" cpu ")?].chars().count());
     assert_eq!(lines.iter().filter(|line| column(line) == Some(66)).count(), lines.len() - 1, "{lines:#?}");
     assert!(lines[0].ends_with('%') && lines[1].ends_with('%'), "{lines:#?}");
-    assert!(lines[2].ends_with("pass") && lines[7].ends_with("invalid"), "{lines:#?}");
+    assert!(lines[2].ends_with("pass") && lines[7].ends_with("invalid  sent late"), "{lines:#?}");
     assert_eq!(lines[3], " 4 search     3,000/s  server crashed: nginx ended on signal 11");
     assert_contains(&lines[4], &["2,600/s", "mean", "p99.9", "fail", "% errors"]);
     assert!(trial_line(3, &trials[2], &[slo("p99<1s"), slo("p99<1us")]).ends_with("pass/fail"));

@@ -10,7 +10,7 @@ use corewise_model::verdict::Verdict;
 
 use super::{aligned, short_cpu_list, show};
 use crate::charts::placement::{CoreRole, nested};
-use crate::format::{headed, list, plural};
+use crate::format::{clauses, headed, list, plural, seconds};
 use crate::summary::{Summary, labelled};
 use crate::view::ResultView;
 
@@ -68,6 +68,8 @@ fn common_facts(run: &DryRunResult) -> Vec<Fact> {
     let facts = [
         ("Target", if has_several_targets { String::new() } else { run.target.clone() }),
         ("Workload", run.workload.clone()),
+        ("SLO", Vec::from_iter(run.slos.iter().map(clauses)).join("; ")),
+        ("Time", run.seconds.map(|time| format!("about {}", seconds(time))).unwrap_or_default()),
         ("Machine", show::counts(host) + &allowed.unwrap_or_default()),
         ("Settings", list(common.map(|(key, value)| format!("{key}={value}")))),
     ];
