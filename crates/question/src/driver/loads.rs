@@ -6,6 +6,7 @@ use corewise_model::trial::Trial;
 use corewise_model::verdict::Verdict;
 
 use crate::estimate::resample::Draw;
+use crate::estimate::sample::Sample;
 use crate::estimate::{Evidence, Limit};
 
 /// Where successive trials go, in steps from the estimate. Heavier loads fill the levels at which requests miss. The order
@@ -22,7 +23,8 @@ const MAX_DEPARTURE_FROM_THROUGHPUT: f64 = 0.15;
 const MIN_ROUNDS_FOR_OWN_LOADS: usize = 3;
 /// The first load, as a share of the saturated throughput.
 const FIRST_SHARE: f64 = 0.7;
-/// The load doubles while the mean latencies of all trials, closed loops included, are within this factor.
+/// The load doubles while the mean latencies of all trials, closed loops included, are within this factor, and the
+/// server's CPUs have room for that.
 const NO_QUEUEING: f64 = 1.2;
 
 /// The next load of each deployment. They are at the same share of their capacities, so that they meet the same queues.
@@ -87,7 +89,9 @@ fn climb(estimate: f64, step: f64, evidence: &Evidence) -> Option<f64> {
     let passes = open.take_while(|sample| sample.verdict == Verdict::Pass).count();
     let latencies =
         evidence.samples.iter().filter_map(|sample| sample.trial.measurement()?.lag_corrected(None).ok.mean());
-    let is_idle = latencies.clone().max()? < latencies.min()?.mul_f64(NO_QUEUEING);
+    let is_busy = |sample: &Sample| sample.load.is_some() && sample.trial.utilisation().is_some_and(|it| it.0 > 0.5);
+    let is_idle =
+        latencies.clone().max()? < latencies.min()?.mul_f64(NO_QUEUEING) && !evidence.samples.iter().any(is_busy);
     let growth = if is_idle { 2.0 } else { (step * 2_f64.powi(passes.min(16) as i32 - 1)).exp().min(2.0) };
     let is_open_ended = passes > 0 && evidence.loads(Verdict::Fail).all(|load| load < 0.8 * estimate);
     Some(evidence.loads(Verdict::Pass).fold(0.0, f64::max) * growth).filter(|_| is_open_ended)

@@ -62,8 +62,9 @@ impl<'a> Evidence<'a> {
         scale: LoadScale,
     ) -> Self {
         let trials: Vec<_> = trials.filter(|(trial, _)| is_evidence(trial)).collect();
-        let samples: Vec<_> = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
+        let mut samples: Vec<_> = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
         let requests_per_client = requests_per_client(&samples, scale);
+        samples.iter_mut().for_each(|sample| sample.count_unfinished_pages(requests_per_client));
         Self {
             slo,
             scale,

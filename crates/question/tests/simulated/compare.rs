@@ -168,6 +168,14 @@ fn on_a_slow_journey_a_clear_loss_of_throughput_fails_a_gate_on_capacity() {
 }
 
 #[test]
+fn the_load_on_a_busy_server_is_not_doubled() {
+    let history = lab([USUAL; 2], 1).ask(&question(1)).1;
+    let open = history.iter().filter(|trial| trial.spec.deployment.candidate == Some(0));
+    let loads = Vec::from_iter(open.filter_map(|trial| Some(trial.spec.load.level()?.0)));
+    assert!(loads[0] > 300.0 && loads[1] < 1.5 * loads[0], "{loads:?}");
+}
+
+#[test]
 fn a_clear_gate_ends_early() {
     for (rate, expected) in [(800.0, None), (250.0, Some(ErrorCode::Regression))] {
         let (result, history) = lab([REAL, Server { rate, ..REAL }], 1).ask(&gated(Metric::Capacity, 1));
