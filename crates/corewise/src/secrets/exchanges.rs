@@ -3,6 +3,7 @@
 use corewise_model::failure::{Failure, FailureExample, SETUP_REMARK};
 use corewise_model::text::keep_start;
 use corewise_model::transcript::TranscriptEntry;
+use corewise_workload::response::EXCERPT_BYTES;
 use html_escape::decode_html_entities;
 use serde_json::Value;
 
@@ -12,7 +13,6 @@ use super::scrub::Secrets;
 
 /// The most characters of a response's body in an example.
 const EXAMPLE_LENGTH: usize = 200;
-const MAX_NAME_BYTES: usize = 40;
 const REDIRECT: &str = "redirects to ";
 
 impl Secrets {
@@ -53,10 +53,9 @@ impl Secrets {
                 *header = self.in_header(header);
             }
             let text = |body: &str| own.in_output(&if is_markup(body) { plain_text(body) } else { body.to_owned() });
-            entry.request_body = entry
-                .request_body
-                .take()
-                .map(|body| with_fields_masked(&body).map_or_else(|| text(&body), |body| self.in_message(&body)));
+            entry.request_body = entry.request_body.take().map(|body| {
+                with_fields_masked(&body, &redactor.masked).map_or_else(|| text(&body), |body| self.in_message(&body))
+            });
             entry.response_body = entry.response_body.as_deref().map(text);
         }
     }
@@ -100,41 +99,47 @@ fn is_plain(header_name: &str) -> bool {
     .matches(header_name)
 }
 
-/// A form or JSON with its names, and only those values that are harmless. None for any other body, or one that is cut off.
-fn with_fields_masked(body: &str) -> Option<String> {
-    fn mask(value: &mut Value) {
-        match value {
-            Value::Object(fields) => {
-                let masked = |(name, mut value): (String, Value)| {
-                    mask(&mut value);
-                    (if is_field_name(&name) { name } else { MASK.to_owned() }, value)
-                };
-                *fields = std::mem::take(fields).into_iter().map(masked).collect();
-            }
-            Value::Array(items) => items.iter_mut().for_each(mask),
-            Value::String(text) => *text = Redactor::default().data(text),
-            Value::Number(number) if Redactor::default().data(&number.to_string()) == MASK => *value = MASK.into(),
-            _ => {}
-        }
-    }
-    if let Ok(mut json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(body) {
-        mask(&mut json);
-        return Some(json.to_string());
+/// A form or JSON with its names, and only those values that are harmless. None for any other body, for one that is cut
+/// off, and if a name may be a token or is one of the `captured` values.
+fn with_fields_masked(body: &str, captured: &[String]) -> Option<String> {
+    let is_shown = |name: &str| is_field_name(name) && !captured.iter().any(|value| name.contains(value));
+    if body.len() >= EXCERPT_BYTES {
+        return None;
+    } else if let Ok(mut json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(body) {
+        return mask_json(&mut json, &is_shown).map(|()| json.to_string());
     }
     let field = |pair: &str| {
         // Base64 also ends in equals signs.
-        let (name, value) =
-            pair.split_once('=').filter(|(name, value)| is_field_name(name) && !value.starts_with('='))?;
+        let (name, value) = pair.split_once('=').filter(|(name, value)| is_shown(name) && !value.starts_with('='))?;
         Some(format!("{name}={}", Redactor::default().data(value))).filter(|_| !value.is_empty() || body.contains('&'))
     };
     Some(body.split('&').map(field).collect::<Option<Vec<_>>>()?.join("&"))
 }
 
+/// None if it has a name that is not to be shown.
+fn mask_json(value: &mut Value, is_shown: &dyn Fn(&str) -> bool) -> Option<()> {
+    match value {
+        Value::Object(fields) => {
+            for (name, value) in fields {
+                mask_json(value, is_shown).filter(|()| is_shown(name))?;
+            }
+        }
+        Value::Array(items) if items.iter().all(Value::is_object) => {
+            items.iter_mut().try_for_each(|item| mask_json(item, is_shown))?;
+        }
+        Value::String(text) => *text = Redactor::default().data(text),
+        Value::Null => {}
+        // Any other list counts as one value, since its small numbers may be the bytes of a key.
+        _ if Redactor::default().data(&value.to_string()) == MASK => *value = MASK.into(),
+        _ => {}
+    }
+    Some(())
+}
+
 /// Whether it is made of words, as the name of a field is. The keys of a map may be tokens or addresses.
 fn is_field_name(name: &str) -> bool {
-    pattern!(r"^([_.$\[\]-]|%5[BD]|[A-Za-z]{1,24}\d{0,2}|\[\d{1,3}\]){1,40}$").matches(name)
-        && name.len() <= MAX_NAME_BYTES
-        && name.bytes().filter(u8::is_ascii_digit).count() <= 2 + 2 * name.matches('%').count()
+    let word = pattern!(r"^([a-z]{0,19}([A-Z][a-z]{2,15})*(Id|ID|URL)?|[A-Z]{1,8})\d{0,3}$");
+    !name.is_empty() && pattern!(r"%5[BD]|[.$\[\] -]|^@").replaced(name, "_").split('_').all(|part| word.matches(part))
 }
 
 /// The values of a request that may be secret.
@@ -190,16 +195,24 @@ mod tests {
             ),
             ("user%5Bname%5D=user", "user%5Bname%5D=*****"),
             (
-                r#"{"a":[7,4711],"password":"password123","tags":{"ann@x.example":true}}"#,
-                r#"{"a":[7,"*****"],"password":"*****","tags":{"*****":true}}"#,
+                r#"{"a":[{"n":7,"pin":4711}],"key":[115,119],"password":"password123","userId":null}"#,
+                r#"{"a":[{"n":7,"pin":"*****"}],"key":"*****","password":"*****","userId":null}"#,
             ),
             ("c3dvcmRmaXNoQQ==", MASK),
-            ("swordfishes=", "*****"),
+            ("swordfishes=", MASK),
+            (r#"{"xKq7PzRtWmLbVc3NdHsy":true}"#, r#"{"*****":true}"#),
         ] {
             let mut transcript = [TranscriptEntry { request_body: Some(body.into()), ..TranscriptEntry::default() }];
             Secrets::default().in_transcript(&mut transcript);
             assert_eq!(transcript[0].request_body.as_deref(), Some(masked));
         }
+    }
+
+    #[test]
+    fn a_captured_name_and_a_form_that_is_cut_off_are_not_taken_for_plain_fields() {
+        assert_eq!(with_fields_masked("mellon=1", &[]).as_deref(), Some("mellon=1"));
+        assert_eq!(with_fields_masked("mellon=1", &["mellon".to_owned()]), None);
+        assert_eq!(with_fields_masked(&format!("a={}&pin=471", "x".repeat(EXCERPT_BYTES - 10)), &[]), None);
     }
 
     #[test]
