@@ -466,7 +466,7 @@ registry! {
             cause: ONLY_A_LOWER_BOUND,
             remedy: "Raise it.",
         };
-        /// The ratio's confidence interval could hide a real difference. Raise `--budget` if the doubt names one.
+        /// There is no ratio, or its confidence interval could hide a real difference. Raise `--budget` if the doubt names one.
         WIDE_RATIO: Warning = wide_ratio(half_width: Share, budget: Duration, then: Share) {
             symptom: format!(
                 "The ratio's confidence interval extends {half_width} from its estimate, so it can hide a real \
@@ -769,8 +769,9 @@ impl Doubt {
 
     /// For a comparison that has a ratio of throughputs, but none of capacities.
     pub fn no_capacity_ratio() -> Self {
-        let cause = "Too few requests met the SLO to show the capacities, or the generator limited both.";
-        let remedy = "Judge the change with --metric throughput or cpu, or give a looser --slo or a larger --budget.";
+        let cause =
+            "It was too short for the think time, too few requests met the SLO, or the generator was the limit.";
+        let remedy = "Judge the change with --metric throughput or cpu, or give a larger --budget.";
         doubt(DoubtCode::WIDE_RATIO, "The run gave no ratio of the capacities.", cause, remedy)
     }
 

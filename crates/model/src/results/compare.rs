@@ -71,7 +71,7 @@ pub struct ComparedSide {
     pub name: String,
     /// Null if no load meets the SLO, or the run was at one given load.
     pub capacity: Option<Capacity>,
-    /// The ok responses per second when saturated. Null if no trial saturated it.
+    /// The ok responses per second when saturated, at the mix of both sides. Null if no trial saturated it.
     #[serde(default)]
     pub throughput: Option<f64>,
     /// Null if its CPU time is unknown.

@@ -92,15 +92,17 @@ fn function_gains(sides: [&[(Vec<&StackFrame>, u64)]; 2], totals: [u64; 2], cpu:
         (stands_out && of_callers.is_none_or(|of_callers| of_callers >= CALLER_SHARE * gain(key))).then_some(found)
     };
     let found = BTreeMap::from_iter(functions.iter().filter_map(|it| Some((*it.0, gained(it)?))));
-    let mut under = BTreeMap::<_, f64>::new();
-    for (chain, samples) in &chains {
+    let mut under = BTreeMap::<_, [u64; 2]>::new();
+    for (side, chain, samples) in &chains {
         let chain = Vec::from_iter(chain.iter().filter(|key| found.contains_key(key)));
         for (depth, &callee) in chain.iter().enumerate() {
-            let part = gain(callee) * *samples as f64 / functions[callee].total[1] as f64;
-            chain[..depth].iter().for_each(|&caller| *under.entry((caller, callee)).or_default() += part);
+            chain[..depth].iter().for_each(|&caller| under.entry((caller, callee)).or_default()[*side] += samples);
         }
     }
-    let hands_on = |key| under.iter().any(|(&(caller, _), &part)| caller == key && part >= CALLEE_SHARE * gain(key));
+    let hands_on = |key| {
+        let mut own = under.iter().filter(|((caller, _), _)| *caller == key);
+        own.any(|((_, callee), &samples)| cpu.gain(samples, totals).value.min(gain(callee)) >= CALLEE_SHARE * gain(key))
+    };
     found.iter().filter(|(key, _)| !hands_on(key)).map(|(_, gain)| gain.clone()).collect()
 }
 
@@ -127,8 +129,8 @@ fn match_renamed(functions: &mut Functions, totals: [u64; 2], cpu: CpuTotals) {
     }
 }
 
-/// The samples of each function, and the second profile's stacks with theirs.
-fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> (Functions<'a>, Vec<(Vec<FunctionKey<'a>>, u64)>) {
+/// The samples of each function, and each stack with its profile's index and its samples.
+fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> (Functions<'a>, Vec<(usize, Vec<FunctionKey<'a>>, u64)>) {
     let paths = |frame: &&'a StackFrame| {
         let path = frame.source.as_ref().and_then(|source| source.file.as_deref());
         path.into_iter().chain(path.and_then(|path| path.rsplit('/').next()))
@@ -150,7 +152,7 @@ fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> (Functions<'a>, Vec<(
                 chain.push(key);
             }
         }
-        chains.extend((side == 1).then_some((chain, *samples)));
+        chains.push((side, chain, *samples));
     }
     (functions, chains)
 }
@@ -200,6 +202,13 @@ mod tests {
         let before = [("list", 9000), ("finish", 100), ("finish publish", 900), ("finish publish hook", 10)];
         let after = [before[0], before[1], before[2], ("finish publish hook", 1010), ("finish hook", 1000)];
         assert_eq!(gained(&before, &after), "hook 0.0 to 2.0");
+    }
+
+    #[test]
+    fn a_function_is_named_though_its_callee_gained_under_another_caller() {
+        let before = [("a dumps", 10_000), ("b dumps", 10_000), ("c", 80_000)];
+        let after = [("a dumps", 27_000), ("b", 3000), ("b dumps", 10_000), ("c", 80_000)];
+        assert_eq!(gained(&before, &after), "b 1.0 to 1.3, dumps 2.0 to 3.7");
     }
 
     #[test]

@@ -87,7 +87,8 @@ impl<'a> Sample<'a> {
     }
 
     /// While a queue of pages with several requests grows, part of the server's work goes into pages that have not ended.
-    /// Its departures then understate the speed that it would keep, so they are raised to what its requests amount to.
+    /// Its departures then understate the speed that it would keep, so they are raised to what its requests amount to,
+    /// but not beyond its arrivals.
     pub fn count_unfinished_pages(&mut self, requests_per_client: f64) {
         let Some(measured) = self.trial.measurement().filter(|_| requests_per_client > MIN_PAGE_REQUESTS) else {
             return;
@@ -95,6 +96,7 @@ impl<'a> Sample<'a> {
         let sum = |term: fn(&LevelCounts) -> f64| self.levels.iter().map(|(_, counts)| term(counts)).sum::<f64>();
         let (departures, pages) =
             (sum(|it| it.departures), sum(|it| it.seconds) * measured.achieved().0 / requests_per_client);
+        let pages = pages.min(sum(|it| it.arrivals));
         if departures > 0.0 && pages - departures > CLEAR * pages.sqrt() {
             self.levels.iter_mut().for_each(|(_, counts)| counts.departures *= pages / departures);
         }
@@ -167,5 +169,6 @@ mod tests {
     #[test]
     fn work_on_unfinished_pages_counts_as_speed_and_chance_does_not() {
         assert_eq!([counted(980.0, 20.0), counted(1250.0, 20.0), counted(980.0, 1.0)], [1300.0, 1250.0, 980.0]);
+        assert_eq!(counted(1790.0, 10.0), 1790.0, "larger pages than usual, and no growth of the queue");
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A closed loop on a slow application completes some dozens of requests, and one costly page more or fewer changes its
 //! rate by several percent. Both sides have the same mix in the long run, so counting each request by its class's cost
-//! removes that noise, and costs that are off only remove less of it.
+//! removes that noise. A cost that is off, as that of a class which mostly waits, adds noise but no bias.
 
 use std::collections::BTreeMap;
 

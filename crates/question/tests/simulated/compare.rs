@@ -4,7 +4,7 @@ use corewise_model::deployment::Deployment;
 use corewise_model::load::Load;
 use corewise_model::measurement::{ClassTally, HostSteal};
 use corewise_model::reading::Reading;
-use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, Metric};
+use corewise_model::results::compare::{CandidateResult, CompareResult, ComparisonOutcome, GateResult, Metric};
 use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, ResultDetails};
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
@@ -165,6 +165,33 @@ fn on_a_slow_journey_a_clear_loss_of_throughput_fails_a_gate_on_capacity() {
     assert!(rate("1.6 times the work, failed", &slower, has_failed) >= 0.95);
     let reasons = || slower.iter().filter_map(|run| run.error.as_ref());
     assert!(reasons().any(|error| error.message.contains("of the baseline's throughput")));
+}
+
+#[test]
+fn a_loss_of_throughput_decides_a_gate_unless_the_capacity_has_clearly_lost_less() {
+    let between = |low: f64, high: f64| Some(Interval { estimate: Some(low.midpoint(high)), low, high: Some(high) });
+    let search = crate::question("p99<50ms", 5.0, 1);
+    let usual = candidate(&lab([USUAL; 2], 1).ask(&CompareQuestion { search, ..question(1) }).0).clone();
+    for (low, cold, expected) in [
+        (0.90, false, GateResult::Regression),
+        (0.94, false, GateResult::Undecided),
+        (0.90, true, GateResult::Undecided),
+    ] {
+        let (ratio, throughput_ratio) = (between(low, 1.3), between(0.89, 0.93));
+        let candidate = CandidateResult { ratio, throughput_ratio, cold, ..usual.clone() };
+        let tolerance = gated(Metric::Capacity, 1).gate.max_regression.unwrap();
+        assert_eq!(tolerance.judge_candidate(Metric::Capacity, &candidate).0, expected, "{low} {cold}");
+    }
+}
+
+#[test]
+fn a_run_too_short_for_its_think_time_has_no_ratio_and_names_another_metric() {
+    let search = CapacityQuestion { scale: users(60.0), ..crate::question("p99<50ms", 10.0, 1) };
+    let mut lab = lab([Server::exponential(100.0); 2], 1);
+    lab.generator.think = 60.0;
+    let result = lab.ask(&CompareQuestion { search, ..gated(Metric::Capacity, 1) }).0;
+    let advises = result.doubts.iter().any(|it| it.symptom.contains("no ratio") && it.remedy.contains("--metric"));
+    assert!(code(&result) == Some(ErrorCode::Undecided) && advises, "{result:?}");
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub fn range(interval: Interval, format: fn(f64) -> String) -> String {
 
 /// `fetch_rates (shop/views.py:12)`.
 pub fn name_and_place(name: &str, place: Option<String>) -> String {
+    // An anonymous function is named after its place.
+    let place = place.filter(|place| !name.contains(place.rsplit('/').next().unwrap_or(place)) || !place.contains(':'));
     place.map_or_else(|| name.to_owned(), |place| format!("{name} ({place})"))
 }
 
