@@ -20,7 +20,7 @@ use crate::harness::{BenchResult, COREWISE, Harness, median, met_or_missed, numb
 const MAX_GROWTH_MIB: f64 = 1.0;
 /// Connections are opened as the schedule needs them, so a stall adds a few.
 const MAX_NEW_DESCRIPTORS: f64 = 16.0;
-const SURVEY: &str = "survey --cores 1,2 --slo p90<100ms --budget 24s --out run";
+const SURVEY: &str = "survey --cores 1,2 --slo p90<100ms --budget 40s --out run";
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// `SOAK_SECONDS` sets its length.
