@@ -107,7 +107,11 @@ fn runs_with_another(experiment: &Experiment, deployment: &Deployment, key: &str
 
 fn is_same(one: &DeploymentSetup, other: &DeploymentSetup) -> bool {
     let [settings, other_settings] = [one, other].map(|setup| setup.server.stack().map(ResolvedStack::settings));
-    settings == other_settings && one.plan == other.plan && one.host_settings == other.host_settings
+    // A variable may be given the value that it has by default.
+    let [file, other_file] = [one, other].map(|setup| setup.server.stack()?.containers()?.resolved_file());
+    (settings == other_settings || file.is_some() && file == other_file)
+        && one.plan == other.plan
+        && one.host_settings == other.host_settings
 }
 
 /// The redacted value that a key has in `setup`.

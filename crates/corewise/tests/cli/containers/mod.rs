@@ -152,6 +152,9 @@ fn tune_exports_an_override_that_the_compose_program_reads() {
 
     podman.dir.write(".env", "MORE=1");
     podman.json("tune --resume run").exits(2).says("has changed (the resolved compose file)");
+
+    podman.dir.write("compose.yaml", "services:\n  web: {image: web, ports: ['80:80'], command: 'httpd ${FLAG:-f}'}");
+    podman.json("tune --stack compose.yaml --vary FLAG=f --dry-run").exits(2).says("no deployment but the baseline");
 }
 
 #[test]
