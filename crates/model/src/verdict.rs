@@ -28,6 +28,28 @@ impl Display for Verdict {
     }
 }
 
+/// Why a trial says nothing about the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InvalidReason {
+    CutShort,
+    SentLate,
+    /// Requests waited for a connection, a port or a descriptor, or for `--max-rate`.
+    HeldBack,
+    /// None was scheduled, or none of a class that the SLO names.
+    NoRequests,
+}
+
+impl Display for InvalidReason {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.pad(match self {
+            Self::CutShort => "cut short",
+            Self::SentLate => "sent late",
+            Self::HeldBack => "held back",
+            Self::NoRequests => "no requests",
+        })
+    }
+}
+
 /// A generator that sends 5% too slowly falls behind steadily, by 2.5% of the trial's length on average. A single stall
 /// has to last over a fifth of the trial to do the same.
 const MAX_MEAN_LAG: f64 = 0.025;
@@ -35,14 +57,23 @@ const MAX_MEAN_LAG: f64 = 0.025;
 impl Measurement {
     /// The verdict from the whole interval's figures alone. [`Trial::verdict`] also allows for crashes and trends.
     pub fn verdict(&self, slo: &Slo) -> Verdict {
+        self.judge(slo).unwrap_or(Verdict::Invalid)
+    }
+
+    /// A pass or a fail, or else why the figures are neither.
+    pub fn judge(&self, slo: &Slo) -> Result<Verdict, InvalidReason> {
         let server_failed = |clause: &Clause| !clause.condition.holds(&self.lag_corrected(clause.class.as_deref()));
         let broken = self.broken(slo);
         if broken.iter().any(|clause| server_failed(clause)) && !self.generator_was_overloaded() {
-            Verdict::Fail
-        } else if !broken.is_empty() || self.fell_behind() || self.scheduled() == 0 || self.unfinished > 0 {
-            Verdict::Invalid
+            Ok(Verdict::Fail)
+        } else if self.unfinished > 0 {
+            Err(InvalidReason::CutShort)
+        } else if !broken.is_empty() || self.fell_behind() {
+            Err(if self.held_back.is_empty() { InvalidReason::SentLate } else { InvalidReason::HeldBack })
+        } else if self.scheduled() == 0 {
+            Err(InvalidReason::NoRequests)
         } else {
-            Verdict::Pass
+            Ok(Verdict::Pass)
         }
     }
 
@@ -76,13 +107,19 @@ impl Measurement {
 impl TrialSpec {
     /// Judges a trial against the SLO. A trial of `load` or `replay` is invalid, not passed, if it has no request of a
     /// class that the SLO names. Any other trial also fails if the queue grew, since its load could not be sustained.
-    pub fn verdict(&self, measured: &Measurement, slo: &Slo) -> Verdict {
-        match (measured.verdict(slo), self.purpose) {
-            (Verdict::Pass, TrialPurpose::Given) if measured.unsampled_class(slo).is_some() => Verdict::Invalid,
-            (verdict, TrialPurpose::Given) => verdict,
-            (Verdict::Pass, _) if self.queue_grew(measured) => Verdict::Fail,
-            (verdict, _) => verdict,
+    pub fn judge(&self, measured: &Measurement, slo: &Slo) -> Result<Verdict, InvalidReason> {
+        match (measured.judge(slo)?, self.purpose) {
+            (Verdict::Pass, TrialPurpose::Given) if measured.unsampled_class(slo).is_some() => {
+                Err(InvalidReason::NoRequests)
+            }
+            (verdict, TrialPurpose::Given) => Ok(verdict),
+            (Verdict::Pass, _) if self.queue_grew(measured) => Ok(Verdict::Fail),
+            (verdict, _) => Ok(verdict),
         }
+    }
+
+    pub fn verdict(&self, measured: &Measurement, slo: &Slo) -> Verdict {
+        self.judge(measured, slo).unwrap_or(Verdict::Invalid)
     }
 
     /// Whether latency rose throughout a trial under a steady open loop. A closed loop bounds its own queue.
@@ -110,20 +147,20 @@ mod tests {
     use corewise_stats::Histogram;
 
     use super::*;
-    use crate::measurement::{ClassTally, EventLoopStats};
+    use crate::measurement::{ClassTally, EventLoopStats, SendBlocker};
     use crate::reading::Reading;
     use crate::tally::{RequestOutcome, Tally};
     use crate::units::Span;
 
-    /// The verdict on a trial in which one request failed and one took a second.
-    fn verdict(busy: f64, lag_millis: u64) -> Verdict {
+    /// A trial in which one request failed and one took a second.
+    fn measured(busy: f64, lag_millis: u64) -> Measurement {
         let (mut observed, mut lag) = (Tally::FINE, Histogram::COARSE);
         [RequestOutcome::Failed, RequestOutcome::Ok(Duration::from_secs(1))]
             .into_iter()
             .for_each(|outcome| observed.record(outcome));
         lag.record(Duration::from_millis(lag_millis));
         let (host, cpus, cpu_wait) = (String::new(), Default::default(), Reading::Value(Share(0.0)));
-        let measured = Measurement {
+        Measurement {
             duration: Span::from_millis(10_000),
             classes: vec![ClassTally::new("", observed)],
             generators: vec![EventLoopStats {
@@ -135,15 +172,16 @@ mod tests {
                 started_late: Span::default(),
             }],
             ..Measurement::default()
-        };
-        measured.verdict(&Slo::errors_only())
+        }
     }
 
     #[test]
     fn errors_under_an_overloaded_generator_do_not_count_against_the_server() {
+        let held_back = Measurement { held_back: [(SendBlocker::Ports, 1)].into(), ..measured(0.99, 900) };
         assert_eq!(
-            [verdict(0.99, 900), verdict(0.99, 1), verdict(0.5, 900)],
-            [Verdict::Invalid, Verdict::Fail, Verdict::Fail]
+            [measured(0.99, 900), held_back, measured(0.99, 1), measured(0.5, 900)]
+                .map(|it| it.judge(&Slo::errors_only())),
+            [Err(InvalidReason::SentLate), Err(InvalidReason::HeldBack), Ok(Verdict::Fail), Ok(Verdict::Fail)]
         );
     }
 }

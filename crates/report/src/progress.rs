@@ -3,7 +3,6 @@
 use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
 use corewise_model::trial::Trial;
-use corewise_model::verdict::Verdict;
 use textwrap::core::display_width;
 
 use crate::terminal::printable;
@@ -44,20 +43,9 @@ fn ending(trial: &Trial, measured: &Measurement, slos: &[Slo]) -> String {
     }
     let errors = errors(measured).map(|share| format!("{share} errors"));
     let grew = || (!verdicts.is_empty() && trial.spec.queue_grew(measured)).then(|| "queue grew".to_owned());
-    let is_invalid = slos.iter().any(|slo| verdict(trial, slo) == Some(Verdict::Invalid));
-    let remark =
-        errors.or_else(|| is_invalid.then(|| why_invalid(measured, slos).to_owned())).or_else(grew).unwrap_or_default();
+    let invalid = slos.iter().find_map(|slo| verdict(trial, slo).and(trial.spec.judge(measured, slo).err()));
+    let remark = errors.or(invalid.map(|reason| reason.to_string())).or_else(grew).unwrap_or_default();
     format!("  cpu {:>5}  {:<4}  {remark}", server_cpu(measured), verdicts.join("/"))
-}
-
-fn why_invalid(measured: &Measurement, slos: &[Slo]) -> &'static str {
-    if measured.unfinished > 0 {
-        "cut short"
-    } else if measured.fell_behind() || slos.iter().any(|slo| !measured.broken(slo).is_empty()) {
-        "sent late"
-    } else {
-        "no requests"
-    }
 }
 
 pub fn truncated(text: String, columns: usize) -> String {
