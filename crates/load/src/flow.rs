@@ -92,6 +92,7 @@ impl FlowTracker {
     #[inline]
     pub fn ended(&mut self, next_move: NextMove, now: Duration, window: &Range<Duration>) {
         if next_move == NextMove::SamePage || (next_move == NextMove::NextPage && now < window.end) {
+            self.advance(now, window).into_iter().for_each(|time| self.recorder.proceed(time));
             return;
         }
         match self.advance(now, window) {

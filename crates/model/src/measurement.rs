@@ -378,8 +378,13 @@ impl Measurement {
         self.classes.iter().enumerate().filter(move |(_, class)| name.map_or(!class.derived, |name| class.name == name))
     }
 
+    /// The classes of single requests, without those that are derived from them.
+    pub fn request_classes(&self) -> impl Iterator<Item = &ClassTally> {
+        self.named(None).map(|(_, class)| class)
+    }
+
     pub fn scheduled(&self) -> u64 {
-        self.named(None).map(|(_, class)| class.observed.scheduled()).sum()
+        self.request_classes().map(|class| class.observed.scheduled()).sum()
     }
 
     /// The rate at which requests were scheduled.
@@ -394,11 +399,6 @@ impl Measurement {
 
     pub fn per_second(&self, count: u64) -> Rate {
         Rate(Share::of(count as f64, self.duration.as_secs_f64()).0)
-    }
-
-    /// The 10th percentile of the ok responses' latencies, which holds little queueing.
-    pub fn unqueued_latency(&self) -> Option<Duration> {
-        self.observed(None).ok.quantile(0.1)
     }
 
     /// The lag of all the generator's loops.

@@ -1,5 +1,6 @@
 //! Counts of requests by outcome, with their latencies.
 
+use std::borrow::Borrow;
 use std::time::Duration;
 
 use corewise_stats::Histogram;
@@ -45,10 +46,10 @@ impl Tally {
     }
 
     /// The sum of `parts`, as precise as the first of them.
-    pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+    pub fn sum(parts: impl IntoIterator<Item = impl Borrow<Self>>) -> Self {
         let mut parts = parts.into_iter();
-        let mut sum = parts.next().cloned().unwrap_or(Self::COARSE);
-        parts.for_each(|part| sum.merge(part));
+        let mut sum = parts.next().map_or(Self::COARSE, |first| first.borrow().clone());
+        parts.for_each(|part| sum.merge(part.borrow()));
         sum
     }
 
@@ -59,6 +60,11 @@ impl Tally {
     /// The requests that were not ok.
     pub fn errors(&self) -> u64 {
         self.failed + self.timed_out.count() + self.unsent
+    }
+
+    /// The 10th percentile of the ok responses' latencies, which holds little queueing.
+    pub fn unqueued_latency(&self) -> Option<Duration> {
+        self.ok.quantile(0.1)
     }
 
     /// The latencies of the ok responses, and of each timeout at its length.

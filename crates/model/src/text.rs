@@ -37,6 +37,11 @@ pub fn keep_end(text: &str, length: usize) -> String {
     }
 }
 
+/// The last part of a path or of a place in a file.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 /// The valid spelling that `typed` most likely meant, if one is close.
 pub fn nearest_spelling<'a>(typed: &str, valid: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed = typed.to_lowercase();

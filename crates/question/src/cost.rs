@@ -11,7 +11,7 @@ use corewise_model::tally::Tally;
 use corewise_model::units::Share;
 use corewise_stats::paired::MeanEstimate;
 
-use crate::compare::latency::{blocks, exponential, seconds};
+use crate::compare::latency::{blocks, seconds};
 
 const HOURS_PER_YEAR: f64 = 8760.0;
 
@@ -50,7 +50,7 @@ pub fn inverse_latency(measured: &Measurement, class: Option<&str>, statistic: S
     let log = |tally: &Tally| seconds(statistic, tally).filter(|&seconds| seconds > 0.0).map(|seconds| -seconds.ln());
     let (whole, blocks) = (measured.observed(class), blocks(measured, class));
     let parts: Vec<_> = blocks.iter().filter_map(log).collect();
-    Some(exponential(MeanEstimate { value: log(&whole)?, ..MeanEstimate::of(&parts)? }))
+    Some(Interval::of_logs(MeanEstimate { value: log(&whole)?, ..MeanEstimate::of(&parts)? }))
 }
 
 pub fn price(offers: &[Offer], terms: &CostTerms) -> Vec<PricedOption> {

@@ -1,4 +1,4 @@
-//! The mean of a few independent values, with Student's 95% confidence interval.
+//! Means and medians, and Student's 95% confidence interval for the mean of a few independent values.
 
 /// The standard deviations that a 95% interval of the normal distribution extends to each side.
 pub const NORMAL_95: f64 = 1.959_96;
@@ -14,7 +14,7 @@ impl MeanEstimate {
     /// None for fewer than two values.
     pub fn of(values: &[f64]) -> Option<Self> {
         let half_width = spread(values)? / (values.len() as f64).sqrt();
-        Some(Self { value: average(values.iter()), half_width })
+        Some(Self { value: mean(values.iter().copied()), half_width })
     }
 
     /// The share that `count` is of `total` independent samples.
@@ -38,7 +38,7 @@ pub fn winsorised(values: &[f64]) -> Vec<f64> {
     let reach = 2.0 * 1.4826 * median(values.iter().map(|value| (value - centre).abs()).collect()).unwrap_or_default();
     let moved: Vec<_> = values.iter().map(|value| value.max(centre - reach).min(centre + reach)).collect();
     let (mean, unmoved) =
-        (average(moved.iter()), values.iter().filter(|value| (*value - centre).abs() <= reach).count());
+        (mean(moved.iter().copied()), values.iter().filter(|value| (*value - centre).abs() <= reach).count());
     moved.into_iter().map(|value| mean + (value - mean) * values.len() as f64 / unmoved.max(1) as f64).collect()
 }
 
@@ -47,15 +47,21 @@ pub fn median(mut values: Vec<f64>) -> Option<f64> {
     Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }
 
-fn average<'a>(values: impl ExactSizeIterator<Item = &'a f64>) -> f64 {
-    let count = values.len() as f64;
-    values.sum::<f64>() / count
+/// The sum of the first terms over the sum of the second. None unless that is positive.
+pub fn ratio_of_sums(terms: impl IntoIterator<Item = (f64, f64)>) -> Option<f64> {
+    let (over, under) = terms.into_iter().fold((0.0, 0.0), |sums, term| (sums.0 + term.0, sums.1 + term.1));
+    (under > 0.0).then(|| over / under)
+}
+
+/// NaN if there are no values.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    ratio_of_sums(values.into_iter().map(|value| (value, 1.0))).unwrap_or(f64::NAN)
 }
 
 /// The standard deviation times Student's t. None for fewer than two values.
 fn spread(values: &[f64]) -> Option<f64> {
     let freedom = values.len().checked_sub(1).filter(|&freedom| freedom > 0)?;
-    let mean = average(values.iter());
+    let mean = mean(values.iter().copied());
     let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
     Some(student_t(freedom) * (squares / freedom as f64).sqrt())
 }
@@ -75,7 +81,7 @@ mod tests {
     #[test]
     fn only_an_outlier_changes_the_mean() {
         assert_eq!(winsorised(&[1.0, 5.0, 2.0, 3.0, 4.0]), [1.0, 5.0, 2.0, 3.0, 4.0]);
-        assert!((average(winsorised(&[1.0, 90.0, 2.0, 3.0, 4.0]).iter()) - 3.193).abs() < 0.001);
+        assert!((mean(winsorised(&[1.0, 90.0, 2.0, 3.0, 4.0])) - 3.193).abs() < 0.001);
     }
 
     #[test]

@@ -49,7 +49,7 @@ fn every_scheduled_request_is_counted_once_with_its_cause() {
         (2500, 2500, 0, RequestEnd::Unsent(Some(SendBlocker::Ports))),
     ]);
     assert_eq!((result.scheduled(), counts(&result.observed(None))), (6, [1, 2, 1, 2]));
-    assert_eq!(counts(&Tally::sum(&result.batches(None))), [1, 2, 1, 2]);
+    assert_eq!(counts(&Tally::sum(result.batches(None))), [1, 2, 1, 2]);
     assert_eq!(
         result.faults,
         [(FailureCause::Status, 2), (FailureCause::GeneratorBehind, 1), (FailureCause::NoConnection, 1)].into()

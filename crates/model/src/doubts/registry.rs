@@ -159,7 +159,7 @@ registry! {
                 "The server and the generator both run on CPU {cpus}, of which the generator took {generator}."
             ),
             cause: "The server cannot have that time, and each has to wait for the other.",
-            remedy: SEPARATE_CORES,
+            remedy: "Keep them apart with --server-cpus and --generator-cpus, or send from another host with --agent.",
         };
         /// Other programs took over 15% of the server's CPUs. Stop them.
         BUSY_CORES: Warning = busy_cores(cpus: &CpuList, share: Share) {
@@ -745,7 +745,9 @@ impl Doubt {
     /// `shared_cores`, where the placement keeps the generator apart and it still had to wait for its CPU.
     pub fn generator_waited_for_cpu(cpus: &CpuList, share: Share) -> Self {
         let symptom = format!("The generator waited for CPU {cpus} for {share} of the time.");
-        doubt(DoubtCode::SHARED_CORES, symptom, "Another program runs there, perhaps the server.", SEPARATE_CORES)
+        let remedy =
+            "Stop it, or move the generator with --generator-cpus. Pin a server that you started with taskset.";
+        doubt(DoubtCode::SHARED_CORES, symptom, "Another program runs there, perhaps the server.", remedy)
     }
 
     /// `not_warmed_up`, for the warm-up of a replay.
@@ -770,9 +772,9 @@ impl Doubt {
     /// For a comparison that has a ratio of throughputs, but none of capacities.
     pub fn no_capacity_ratio() -> Self {
         let cause =
-            "It was too short for the think time, too few requests met the SLO, or the generator was the limit.";
+            "The run was too short for the think time, too few requests met the SLO, or the generator was the limit.";
         let remedy = "Judge the change with --metric throughput or cpu, or give a larger --budget.";
-        doubt(DoubtCode::WIDE_RATIO, "The run gave no ratio of the capacities.", cause, remedy)
+        doubt(DoubtCode::WIDE_RATIO, "There is no ratio of the capacities.", cause, remedy)
     }
 
     /// For a search in which the server kept getting faster.
@@ -814,7 +816,6 @@ impl Doubt {
 
 const MORE_GENERATOR: &str =
     "Give the generator more cores (-t, --generator-cpus), more hosts (--agent) or a quieter machine.";
-const SEPARATE_CORES: &str = "Keep them apart with --server-cpus and --generator-cpus, or pin the server with taskset.";
 const ONLY_A_LOWER_BOUND: &str =
     "Its capacity is only a lower bound, so a ratio has one end at most, and a tie means nothing.";
 const INTERLEAVE: &str = "Give compare the deployments themselves, so that it measures them in turns.";

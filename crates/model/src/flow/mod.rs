@@ -47,7 +47,7 @@ pub struct LevelCounts {
     pub seconds: f64,
     /// How many clients became active.
     pub arrivals: f64,
-    /// How many ceased to be active.
+    /// How many ceased to be active. Where the queue grew, each response counts for its share of one.
     pub departures: f64,
 }
 

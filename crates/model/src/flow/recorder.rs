@@ -5,6 +5,9 @@ use std::time::Duration;
 use super::{ClassLatencies, Flow, FlowSpec, LatencyCounts, LevelCounts, level_of};
 use crate::units::rounded;
 
+/// A queue has grown if the arrivals exceed the departures by this many standard deviations.
+const CLEAR_GROWTH: f64 = 3.0;
+
 pub struct FlowRecorder {
     active: usize,
     /// The time up to which the levels have been credited.
@@ -12,6 +15,10 @@ pub struct FlowRecorder {
     /// Whether clients can become active.
     is_open: bool,
     levels: Vec<LevelCounts>,
+    /// The responses after which the client stayed active: by level, and in all, also while closed.
+    continued: (Vec<f64>, f64),
+    /// The clients that have ceased to be active, also while closed.
+    finished: f64,
     /// The class of each table, and its latencies by level.
     tables: Vec<(Option<String>, Vec<LatencyCounts>)>,
 }
@@ -21,7 +28,15 @@ impl FlowRecorder {
     pub fn new(spec: &FlowSpec) -> Self {
         let classes = [None].into_iter().chain(spec.classes.iter().cloned().map(Some));
         let tables = classes.map(|class| (class, Vec::new())).collect();
-        Self { active: 0, now: Duration::ZERO, is_open: false, levels: Vec::new(), tables }
+        Self {
+            active: 0,
+            now: Duration::ZERO,
+            is_open: false,
+            levels: Vec::new(),
+            continued: Default::default(),
+            finished: 0.0,
+            tables,
+        }
     }
 
     /// Clients can become active from now on.
@@ -46,16 +61,26 @@ impl FlowRecorder {
         found
     }
 
+    /// A client has had a response, and stays active for its next request.
+    #[inline]
+    pub fn proceed(&mut self, now: Duration) {
+        self.continued.1 += 1.0;
+        if self.advance(now).is_some() {
+            *at(&mut self.continued.0, level_of(self.active)) += 1.0;
+        }
+    }
+
     #[inline]
     pub fn depart(&mut self, now: Duration) {
         self.advance(now).into_iter().for_each(|counts| counts.departures += 1.0);
-        self.active = self.active.saturating_sub(1);
+        self.withdraw(now);
     }
 
     /// A client that has more to send stops because its turn is over. That is not counted as a departure.
+    #[inline]
     pub fn withdraw(&mut self, now: Duration) {
         self.advance(now);
-        self.active = self.active.saturating_sub(1);
+        (self.active, self.finished) = (self.active.saturating_sub(1), self.finished + 1.0);
     }
 
     /// Adds the latency of a request, or of a page, whose client found that level.
@@ -76,7 +101,24 @@ impl FlowRecorder {
         Some(counts)
     }
 
-    pub fn finish(self) -> Flow {
+    /// While a queue of pages with several requests grows, much of the server's work goes into pages that have not ended. The
+    /// departures then understate the speed that it would keep, so each response counts as its share of a departure.
+    fn count_unfinished_pages(&mut self) {
+        let [arrivals, departures] = self
+            .levels
+            .iter()
+            .fold([0.0; 2], |[arrivals, departures], it| [arrivals + it.arrivals, departures + it.departures]);
+        if arrivals - departures > CLEAR_GROWTH * arrivals.sqrt() {
+            let responses_each = 1.0 + self.continued.1 / self.finished.max(1.0);
+            for (level, counts) in self.levels.iter_mut().enumerate() {
+                counts.departures =
+                    rounded((counts.departures + *at(&mut self.continued.0, level)) / responses_each, 5);
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Flow {
+        self.count_unfinished_pages();
         let short = |(level, counts): (usize, LevelCounts)| {
             (level, LevelCounts { seconds: rounded(counts.seconds, 5), ..counts })
         };
@@ -118,5 +160,24 @@ mod tests {
         let holds =
             |((least, most, count), value): ((f64, f64, f64), f64)| (least..most).contains(&value) && count == 1.0;
         assert_eq!(latencies.buckets().zip([1.0, 5.0, 6.0]).filter(|&bucket| holds(bucket)).count(), 3);
+    }
+
+    /// The departures in a second in which 100 clients with pages of `size` requests arrive, and `responses` come in turn.
+    fn departures(size: usize, responses: usize) -> f64 {
+        let (mut recorder, now) = (FlowRecorder::new(&FlowSpec::default()), Duration::from_secs(1));
+        recorder.open(Duration::ZERO);
+        (0..100).for_each(|_| _ = recorder.arrive(now));
+        for response in 0..100 * size {
+            if response == responses {
+                recorder.close(now);
+            }
+            if response < 100 * (size - 1) { recorder.proceed(now) } else { recorder.depart(now) }
+        }
+        recorder.finish().levels.iter().map(|(_, counts)| counts.departures).sum()
+    }
+
+    #[test]
+    fn work_on_unfinished_pages_counts_as_departures_only_where_the_queue_grew() {
+        assert_eq!([departures(20, 1200), departures(1, 60), departures(20, 1990)], [60.0, 60.0, 90.0]);
     }
 }

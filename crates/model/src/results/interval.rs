@@ -19,6 +19,19 @@ impl From<MeanEstimate> for Interval {
 }
 
 impl Interval {
+    /// A positive figure of which nothing is known.
+    pub const UNKNOWN: Self = Self { estimate: None, low: 0.0, high: None };
+
+    /// Converts a mean of logs to an interval on the original scale.
+    pub fn of_logs(mean: MeanEstimate) -> Self {
+        Self::from(mean).map(f64::exp)
+    }
+
+    /// Whether it says nothing of a positive figure, whatever its estimate.
+    pub fn is_unbounded(self) -> bool {
+        self.low == 0.0 && self.high.is_none()
+    }
+
     pub fn exactly(value: f64) -> Self {
         Self { estimate: Some(value), low: value, high: Some(value) }
     }

@@ -7,13 +7,11 @@ use corewise_model::tally::Tally;
 use corewise_model::verdict::Verdict;
 
 use crate::CapacityQuestion;
-use crate::driver::loads::{heaviest, undelivered};
+use crate::driver::loads::undelivered;
 use crate::estimate::{Estimator, Evidence, FEW_REQUESTS};
 
 /// An estimate may lie this factor from a load that the trials show to be at the server's limit.
 const REACH: f64 = 1.3;
-/// The server's true throughput may be this factor over the highest that a trial had.
-const THROUGHPUT_MARGIN: f64 = 1.1;
 /// This many invalid trials above every valid one are not chance.
 const PERSISTENT_TRIALS: usize = 3;
 
@@ -22,10 +20,8 @@ const SATURATED_LATENCY: f64 = 5.0;
 
 /// Whether a closed loop saturated the server at about this load. Short open trials can all pass even beyond it.
 fn has_queued(evidence: &Evidence, load: f64) -> bool {
-    let measured = || evidence.samples.iter().filter_map(|sample| Some((sample.load, sample.trial.measurement()?)));
-    let least = measured().filter_map(|(_, it)| it.lag_corrected(None).ok.mean()).min();
-    let queued = least.map(|least| least.mul_f64(SATURATED_LATENCY));
-    measured().filter(|(load, _)| load.is_none()).any(|(_, it)| {
+    let queued = evidence.mean_latencies().min().map(|least| least.mul_f64(SATURATED_LATENCY));
+    evidence.closed().any(|it| {
         let throughput = it.achieved().0 / evidence.scale.requests_per_level;
         (load / REACH..load * REACH).contains(&throughput) && it.lag_corrected(None).ok.mean() > queued
     })
@@ -33,7 +29,7 @@ fn has_queued(evidence: &Evidence, load: f64) -> bool {
 
 /// The requests of the open trials that passed.
 fn passed_requests(evidence: &Evidence) -> f64 {
-    let passed = evidence.samples.iter().filter(|sample| sample.load.is_some() && sample.verdict == Verdict::Pass);
+    let passed = evidence.open().filter(|sample| sample.verdict == Verdict::Pass);
     passed.filter_map(|sample| sample.trial.measurement()).map(|measured| measured.scheduled() as f64).sum()
 }
 
@@ -62,7 +58,7 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     let has_failed = evidence.loads(Verdict::Fail).any(|load| load > estimate / REACH);
     let top = search.highest_level();
     let is_bounded = model.high.is_some()
-        && estimate < top.min(REACH * heaviest(evidence))
+        && estimate < top.min(REACH * evidence.heaviest())
         && (has_failed
             || has_queued(evidence, estimate)
             || evidence.samples.iter().any(|sample| sample.trial.is_server_full()));
@@ -75,10 +71,7 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
     };
     // One user forms no queue that the trials could have missed.
     let low = model.low.min(passed).max(f64::from(search.scale.unit == LoadUnit::Users));
-    let most = evidence.ceiling().map_or(f64::INFINITY, |ceiling| ceiling.max(estimate) * THROUGHPUT_MARGIN);
-    let high = model.high.map(|high| high.min(most));
-    let interval =
-        if is_bounded { Interval { low, high, ..model } } else { Interval { estimate: None, low, high: None } };
+    let interval = Interval { low, ..if is_bounded { model } else { Interval::UNKNOWN } };
     let capacity = Capacity::new(interval, search.scale.unit, limited_by);
     let level = Some(capacity.interval.estimate_or_low()).filter(|&level| level > 0.0)?;
     Some(capacity.with_traffic(estimator.request_rate(level), search.scale.think_time))
@@ -95,9 +88,9 @@ pub fn is_settled(evidence: &Evidence, search: &CapacityQuestion, seconds: f64) 
     let interval = || evidence.estimator().map(|estimator| estimator.interval());
     let beyond = undelivered(evidence);
     let is_out_of_reach =
-        beyond.iter().filter(|&&load| load < 1.1 * heaviest(evidence).max(lightest)).count() >= 2 * PERSISTENT_TRIALS;
+        beyond.iter().filter(|&&load| load < 1.1 * evidence.heaviest().max(lightest)).count() >= 2 * PERSISTENT_TRIALS;
     is_out_of_reach
-        && held(&|load| load > heaviest(evidence) / REACH) >= seconds * f64::from(heaviest(evidence) > 0.0)
+        && held(&|load| load > evidence.heaviest() / REACH) >= seconds * f64::from(evidence.heaviest() > 0.0)
         && evidence.loads(Verdict::Fail).next().is_none()
         || held(&|load| load >= top) >= seconds && interval().is_some_and(|it| it.low >= top)
         || held(&|load| load <= 2.0 * lightest) >= seconds / 2.0 && interval().is_some_and(|it| it.high == Some(0.0))

@@ -23,8 +23,7 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
     });
     let (index, shown, statistic, limit) =
         of_latency.min_by_key(|it| it.1 != clause).unwrap_or((0, None, Statistic::Mean, None));
-    let open = || evidence.samples.iter().filter(|sample| sample.load.is_some());
-    let Some(lowest) = open().filter_map(|sample| statistic.of(&sample.clauses[index].0)).min() else {
+    let Some(lowest) = evidence.open().filter_map(|sample| statistic.of(&sample.clauses[index].0)).min() else {
         return (Vec::new(), shown);
     };
     let lowest = lowest.as_secs_f64();
@@ -47,8 +46,8 @@ pub fn of<'a>(evidence: &Evidence<'a>, clause: Option<&Clause>) -> (Vec<CurvePoi
         // A limit that no load meets says only that the latency is above it.
         Some(if more > less && less > 0.0 { [between; 2] } else { [below, limit] }.map(|seconds| 1e3 * seconds))
     };
-    let heaviest = open().filter_map(|sample| sample.load).fold(0.0, f64::max);
-    let end = capacities.iter().filter_map(|(_, interval)| interval.estimate).fold(0.0, f64::max).min(heaviest);
+    let end =
+        capacities.iter().filter_map(|(_, interval)| interval.estimate).fold(0.0, f64::max).min(evidence.heaviest());
     let point = |step: u32| {
         // The points are closer together where the curve bends.
         let load = end * (1.0 - (1.0 - f64::from(step) / f64::from(POINTS)).powi(2));

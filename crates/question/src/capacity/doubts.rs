@@ -58,7 +58,7 @@ pub fn of_capacity(found: &Found) -> Vec<Doubt> {
         let invalid = evidence.trials.iter().copied().filter(|trial| trial.verdict(slo) == Verdict::Invalid);
         doubts.extend(prevailing(&Vec::from_iter(invalid), slo));
     }
-    let all = Tally::sum(&Vec::from_iter(found.up_to(level).map(|measured| measured.observed(None))));
+    let all = Tally::sum(found.up_to(level).map(|measured| measured.observed(None)));
     let failures = Failure::merged(found.up_to(level).flat_map(|measured| measured.failures.clone()));
     doubts.extend(
         failures

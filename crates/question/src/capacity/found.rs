@@ -65,15 +65,13 @@ impl<'a> Found<'a> {
     pub fn interval(&self) -> Interval {
         let most = self.model.and_then(|model| model.high).map(|high| high.max(self.evidence.lightest()));
         let most = most.filter(|_| self.evidence.loads(Verdict::Fail).count() >= MIN_FAILED_TRIALS);
-        self.capacity.map_or(Interval { estimate: None, low: 0.0, high: most }, |capacity| capacity.interval)
+        self.capacity.map_or(Interval { high: most, ..Interval::UNKNOWN }, |capacity| capacity.interval)
     }
 
     /// Whether a closed loop saturates the server: it serves about as much as at the capacity or more, and nothing else
     /// sets the capacity first.
     pub fn is_saturable(&self) -> bool {
-        let closed =
-            self.evidence.samples.iter().filter(|sample| sample.load.is_none()).filter_map(|it| it.trial.measurement());
-        let most = closed.map(|measured| measured.achieved().0).fold(0.0, f64::max);
+        let most = self.evidence.closed().map(|measured| measured.achieved().0).fold(0.0, f64::max);
         self.rate.is_some_and(|rate| most > 0.9 * rate)
             && self.clause.is_some_and(|it| matches!(it.condition, SloCondition::Latency(..)))
     }
@@ -164,7 +162,7 @@ impl<'a> Found<'a> {
 
     /// What the trials up to `level` saw of a clause.
     fn describe_breach(&self, clause: &Clause, level: f64) -> String {
-        let tally = Tally::sum(&Vec::from_iter(self.up_to(level).map(|it| it.observed(clause.class.as_deref()))));
+        let tally = Tally::sum(self.up_to(level).map(|it| it.observed(clause.class.as_deref())));
         let class = clause.class.as_ref().map_or(String::new(), |class| format!("{class}:"));
         if let SloCondition::Latency(statistic, _) = clause.condition
             && let Some(value) = statistic.of(&tally)

@@ -16,6 +16,7 @@ use corewise_model::results::{SpeedPoint, SpeedRecord, Uncertainty};
 use corewise_model::slo::{Clause, Slo};
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
 use corewise_model::units::{Share, Span};
+use corewise_stats::paired::{mean, ratio_of_sums};
 
 use self::found::Found;
 use crate::doubts::one_of_each_code;
@@ -122,7 +123,7 @@ fn objective(found: &Found, speed: Option<&SpeedRecord>) -> SloCapacity {
 fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Option<SpeedRecord> {
     let later = readings(trials, MAX_SPEED_POINTS);
     let warm = &later[later.iter().position(|reading| reading.end > *cold)?..];
-    let mean = warm.iter().map(|reading| reading.speed).sum::<f64>() / warm.len() as f64;
+    let mean = mean(warm.iter().map(|reading| reading.speed));
     let steps: Vec<_> = trials
         .iter()
         .take_while(|trial| trial.spec.purpose == TrialPurpose::WarmUp)
@@ -136,19 +137,13 @@ fn speed_record(Warming { trials, cold, .. }: &Warming, history: &[Trial]) -> Op
     let point = |(index, reading): (usize, &speed::Reading)| {
         let own = &trials[index.checked_sub(1).map_or(0, |before| all[before].end)..reading.end];
         let last = history.iter().position(|trial| std::ptr::eq(trial, trials[reading.end - 1])).unwrap_or_default();
-        let costs = own
-            .iter()
-            .filter_map(|trial| trial.measurement())
-            .map(|it| Some((it.cpu_per_request()?, it.completed as f64)));
-        let cost = costs
-            .flatten()
-            .map(|(cost, count)| (cost * count, count))
-            .reduce(|all, one| (all.0 + one.0, all.1 + one.1));
+        let measured = own.iter().filter_map(|trial| trial.measurement());
+        let costs = measured.filter_map(|it| Some((it.cpu_per_request()? * it.completed as f64, it.completed as f64)));
         let (speed, chance) = (reading.speed / mean, (2.0 * reading.noise()).exp());
         SpeedPoint {
             seconds: total_time(&history[..=last]).as_secs_f64(),
             speed: Interval { estimate: Some(speed), low: speed / chance, high: Some(speed * chance) },
-            cpu_ms_per_request: cost.map(|(seconds, requests)| 1e3 * seconds / requests),
+            cpu_ms_per_request: ratio_of_sums(costs).map(|seconds| 1e3 * seconds),
             warm: reading.end > *cold,
         }
     };

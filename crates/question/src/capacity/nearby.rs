@@ -7,6 +7,7 @@ use corewise_model::tally::Tally;
 use corewise_model::trial::Trial;
 use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
+use corewise_stats::paired::ratio_of_sums;
 
 use crate::estimate::Evidence;
 use crate::estimate::sample::Sample;
@@ -67,8 +68,7 @@ impl<'a> OperatingPoint<'a> {
     pub fn share(&self, share: impl Fn(&Measurement) -> Option<Share>) -> Option<Share> {
         let each = self.near.iter().filter_map(|trial| trial.measurement());
         let each = each.filter_map(|it| Some((share(it)?.0 * it.duration.as_secs_f64(), it.completed as f64)));
-        let (seconds, requests) = each.reduce(|all, one| (all.0 + one.0, all.1 + one.1))?;
-        Some(Share(Share::of(seconds * self.requests_per_second, requests).0.min(1.0)))
+        Some(Share((ratio_of_sums(each)? * self.requests_per_second).min(1.0)))
     }
 
     fn tier_share(&self, name: &str) -> Option<Share> {

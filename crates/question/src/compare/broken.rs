@@ -68,7 +68,7 @@ fn common<'a>(sides: &Sides<'a>, is_chosen: fn(&Trial) -> bool) -> [Vec<&'a Meas
 }
 
 fn pooled(measured: &[&Measurement], clause: &Clause) -> Tally {
-    Tally::sum(&Vec::from_iter(measured.iter().map(|it| it.lag_corrected(clause.class.as_deref()))))
+    Tally::sum(measured.iter().map(|it| it.lag_corrected(clause.class.as_deref())))
 }
 
 fn failures(sides: &Sides, clause: &Clause) -> Option<Broken> {

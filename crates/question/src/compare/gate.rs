@@ -88,7 +88,7 @@ fn gate_error(
         _ if candidate.cold => "a server was still warming up; start a new run with a larger --budget".to_owned(),
         None if metric == Metric::Capacity => "runs at one given load have no capacity".to_owned(),
         None => format!("the {noun} could not be measured on both sides"),
-        Some(ratio) if ratio.low == 0.0 && ratio.high.is_none() => "the run gave no ratio".to_owned(),
+        Some(ratio) if ratio.is_unbounded() => "the run gave no ratio".to_owned(),
         Some(ratio) if ratio.estimate.is_none() => "one of the two is known only as a bound".to_owned(),
         Some(_) => "the confidence interval includes that limit".to_owned(),
     };

@@ -53,9 +53,7 @@ impl LatencySamples<'_> {
     fn tallies(&self, class: Option<&str>) -> [Vec<Tally>; 2] {
         [0, 1].map(|side| match self {
             Self::Paired(pairs) => {
-                let sum =
-                    |trials: &[&Measurement]| Tally::sum(&Vec::from_iter(trials.iter().map(|it| it.observed(class))));
-                pairs.iter().map(|pair| sum(&pair[side])).collect()
+                pairs.iter().map(|pair| Tally::sum(pair[side].iter().map(|it| it.observed(class)))).collect()
             }
             Self::Unpaired(both) => blocks(both[side], class),
         })
@@ -65,7 +63,7 @@ impl LatencySamples<'_> {
         let log = |tally| figure(tally).filter(|&figure| figure > 0.0).map(f64::ln);
         let [under, over] = tallies.each_ref().map(|side| side.iter().map(log).collect::<Option<Vec<_>>>());
         let (under, over) = (under?, over?);
-        Some(exponential(match self {
+        Some(Interval::of_logs(match self {
             Self::Paired(_) => MeanEstimate::of(&Vec::from_iter(over.iter().zip(under).map(|(a, b)| a - b)))?,
             Self::Unpaired(_) => MeanEstimate::of(&over)?.minus(MeanEstimate::of(&under)?),
         }))
@@ -81,9 +79,4 @@ pub fn blocks(measured: &Measurement, class: Option<&str>) -> Vec<Tally> {
 pub fn seconds(statistic: Statistic, tally: &Tally) -> Option<f64> {
     let needed = if let Statistic::Percentile(share) = statistic { 1.0 / (1.0 - share.0) } else { 1.0 };
     statistic.of(tally).filter(|_| tally.scheduled() as f64 >= needed.round()).as_ref().map(Duration::as_secs_f64)
-}
-
-/// Converts a mean of logs to an interval on the original scale.
-pub fn exponential(MeanEstimate { value, half_width }: MeanEstimate) -> Interval {
-    Interval { estimate: Some(value), low: value - half_width, high: Some(value + half_width) }.map(f64::exp)
 }

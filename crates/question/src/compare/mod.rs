@@ -219,11 +219,9 @@ impl CompareQuestion {
         let wide = |Comparison { checked: Checked { candidate, .. }, model_error, .. }: &Comparison| {
             let ratio: Interval = candidate.ratio_of(self.gate.metric).filter(|_| candidate.broken.is_none())?;
             let has_throughput = candidate.throughput_ratio.is_some_and(|ratio| ratio.estimate.is_some());
-            let doubt = match ratio {
-                Interval { low: 0.0, high: None, .. } if has_throughput && self.gate.metric == Metric::Capacity => {
-                    Doubt::no_capacity_ratio()
-                }
-                _ => doubts::wide(self.gate.metric, ratio, *model_error, threshold, seconds(&driver.history))?,
+            let doubt = match ratio.is_unbounded() && has_throughput && self.gate.metric == Metric::Capacity {
+                true => Doubt::no_capacity_ratio(),
+                false => doubts::wide(self.gate.metric, ratio, *model_error, threshold, seconds(&driver.history))?,
             };
             Some(if all.len() > 1 { doubt.within(&candidate.side.name) } else { doubt })
         };

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use corewise_model::application_costs::CpuGain;
 use corewise_model::profile::{CodeLayer, CpuProfile, StackFrame};
 use corewise_model::results::Interval;
+use corewise_model::text::file_name;
 use corewise_stats::paired::MeanEstimate;
 
 use crate::explain::functions::{Stacks, named_stacks, users_code};
@@ -133,7 +134,7 @@ fn match_renamed(functions: &mut Functions, totals: [u64; 2], cpu: CpuTotals) {
 fn count<'a>(sides: [&[(Vec<&'a StackFrame>, u64)]; 2]) -> (Functions<'a>, Vec<(usize, Vec<FunctionKey<'a>>, u64)>) {
     let paths = |frame: &&'a StackFrame| {
         let path = frame.source.as_ref().and_then(|source| source.file.as_deref());
-        path.into_iter().chain(path.and_then(|path| path.rsplit('/').next()))
+        path.into_iter().chain(path.map(file_name))
     };
     let files = sides.map(|stacks| BTreeSet::from_iter(stacks.iter().flat_map(|it| &it.0).flat_map(paths)));
     let (mut functions, mut chains) = (BTreeMap::<_, FunctionSamples>::new(), Vec::new());

@@ -10,11 +10,10 @@ use corewise_model::run::{RunMetadata, StoredRun};
 use corewise_model::slo::{Slo, SloSpec};
 use corewise_model::trial::{Trial, TrialPurpose, total_time};
 use corewise_model::units::{Rate, counted};
+use corewise_stats::paired::{MeanEstimate, mean};
 
 use super::gate::{Checked, GateRule};
-use corewise_stats::paired::MeanEstimate;
-
-use super::latency::{LatencySamples, exponential};
+use super::latency::LatencySamples;
 use crate::estimate::resample::TIME_BLOCKS;
 use crate::estimate::sample::is_evidence;
 use crate::paired::quotient;
@@ -191,7 +190,7 @@ impl EvaluatedRun<'_> {
             outcome,
             ratio,
             throughput_ratio: None,
-            cpu_ratio: self.cpu().zip(base.cpu()).map(|(own, base)| exponential(own.minus(base))),
+            cpu_ratio: self.cpu().zip(base.cpu()).map(|(own, base)| Interval::of_logs(own.minus(base))),
             latency,
             broken: None,
             cold: false,
@@ -210,11 +209,11 @@ impl EvaluatedRun<'_> {
             .filter(|trial| is_evidence(trial) && trial.spec.purpose != TrialPurpose::Light);
         let logs: Vec<_> = trials.filter_map(|trial| trial.measurement()?.cpu_per_request()).map(f64::ln).collect();
         let blocks = logs.chunks(logs.len().div_ceil(TIME_BLOCKS).max(1));
-        MeanEstimate::of(&Vec::from_iter(blocks.map(|block| block.iter().sum::<f64>() / block.len() as f64)))
+        MeanEstimate::of(&Vec::from_iter(blocks.map(|block| mean(block.iter().copied()))))
     }
 
     fn interval(&self) -> Interval {
-        let unmet = Interval { estimate: None, low: 0.0, high: self.lightest };
+        let unmet = Interval { high: self.lightest, ..Interval::UNKNOWN };
         self.search.flatten().map_or(unmet, |capacity| capacity.interval)
     }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use corewise_model::trial::Trial;
 use corewise_model::verdict::Verdict;
+use corewise_stats::paired::mean;
 
 use crate::estimate::resample::Draw;
 use crate::estimate::sample::Sample;
@@ -41,8 +42,7 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -
     };
     let shares =
         all.iter().zip(&limits).filter_map(|(evidence, limit)| Some(own(evidence, (*limit)?) / limit.as_ref()?.steady));
-    let shares: Vec<_> = shares.filter(|share| share.is_finite()).map(f64::ln).collect();
-    let share = (shares.iter().sum::<f64>() / shares.len() as f64).exp();
+    let share = mean(shares.filter(|share| share.is_finite()).map(f64::ln)).exp();
     let estimate = |(evidence, limit): (&Evidence, &Option<Limit>)| match *limit {
         Some(limit) if limit.steady > 0.0 => Some(share * limit.steady),
         limit => Some(own(evidence, limit?)),
@@ -52,7 +52,7 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -
     if let Some(each) =
         estimates.iter().zip(throughput).map(|(it, rate)| Some((it.as_ref()? / rate).ln())).collect::<Option<Vec<_>>>()
     {
-        let mean = each.iter().sum::<f64>() / each.len() as f64;
+        let mean = mean(each.iter().copied());
         if rounds < MIN_ROUNDS_FOR_OWN_LOADS
             || each.iter().all(|own| (own - mean).abs() < MAX_DEPARTURE_FROM_THROUGHPUT)
         {
@@ -85,13 +85,10 @@ pub fn next(all: &[Evidence], throughput: &[f64], seconds: f64, rounds: usize) -
 /// While nothing has failed near the estimate, the load rises ever faster. The queue's model cannot see far beyond the
 /// loads that were tried.
 fn climb(estimate: f64, step: f64, evidence: &Evidence) -> Option<f64> {
-    let open = evidence.samples.iter().rev().filter(|sample| sample.load.is_some());
-    let passes = open.take_while(|sample| sample.verdict == Verdict::Pass).count();
-    let latencies =
-        evidence.samples.iter().filter_map(|sample| sample.trial.measurement()?.lag_corrected(None).ok.mean());
-    let is_busy = |sample: &Sample| sample.load.is_some() && sample.trial.utilisation().is_some_and(|it| it.0 > 0.5);
-    let is_idle =
-        latencies.clone().max()? < latencies.min()?.mul_f64(NO_QUEUEING) && !evidence.samples.iter().any(is_busy);
+    let passes = evidence.open().rev().take_while(|sample| sample.verdict == Verdict::Pass).count();
+    let latencies = evidence.mean_latencies();
+    let could_double = |sample: &Sample| sample.trial.utilisation().is_none_or(|busy| 2.0 * busy.0 <= 1.0);
+    let is_idle = latencies.clone().max()? < latencies.min()?.mul_f64(NO_QUEUEING) && evidence.open().all(could_double);
     let growth = if is_idle { 2.0 } else { (step * 2_f64.powi(passes.min(16) as i32 - 1)).exp().min(2.0) };
     let is_open_ended = passes > 0 && evidence.loads(Verdict::Fail).all(|load| load < 0.8 * estimate);
     Some(evidence.loads(Verdict::Pass).fold(0.0, f64::max) * growth).filter(|_| is_open_ended)
@@ -100,19 +97,15 @@ fn climb(estimate: f64, step: f64, evidence: &Evidence) -> Option<f64> {
 /// The loads that the generator did not deliver, above all that it did.
 pub fn undelivered(evidence: &Evidence) -> Vec<f64> {
     let load = |trial: &&Trial| trial.spec.load.level().map(|(level, _)| level);
-    let heaviest = heaviest(evidence);
+    let heaviest = evidence.heaviest();
     evidence.trials.iter().filter_map(load).filter(|&load| load > heaviest).collect()
-}
-
-pub fn heaviest(evidence: &Evidence) -> f64 {
-    evidence.samples.iter().filter_map(|sample| sample.load).fold(0.0, f64::max)
 }
 
 /// Keeps a load halfway to the least that the generator could not send. It may have been unlucky with one.
 fn within_reach(load: f64, evidence: &Evidence) -> f64 {
     let mut beyond = undelivered(evidence);
     beyond.sort_by(f64::total_cmp);
-    match (beyond.first(), beyond.get(1), heaviest(evidence)) {
+    match (beyond.first(), beyond.get(1), evidence.heaviest()) {
         (Some(lowest), _, 0.0) => load.min(lowest / 2.0),
         (_, Some(second), heaviest) => load.min((heaviest * second).sqrt()),
         _ => load,

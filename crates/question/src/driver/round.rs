@@ -9,7 +9,7 @@ use corewise_model::measurement::Measurement;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec};
 use corewise_model::units::{Count, Share, Span};
-use corewise_stats::paired::median;
+use corewise_stats::paired::{mean, median, ratio_of_sums};
 
 use super::loads;
 use super::replicate::{fast_forward_seconds, trials_of};
@@ -89,8 +89,7 @@ fn was_full_in_warm_up(trials: &[&Trial]) -> bool {
         Some(trial.utilisation()?.0 + steal.map(|share| share.0).fold(0.0, f64::max))
     };
     let steps = trials.iter().rev().filter(|trial| trial.spec.purpose == TrialPurpose::WarmUp);
-    let taken = Vec::from_iter(steps.take(RECENT_CLOSED_LOOPS).filter_map(taken));
-    Share::of(taken.iter().sum(), taken.len() as f64) > Share::SATURATED
+    mean(steps.take(RECENT_CLOSED_LOOPS).filter_map(taken)) > Share::SATURATED.0
 }
 
 impl<'a> Round<'a> {
@@ -99,8 +98,7 @@ impl<'a> Round<'a> {
         let idle: Vec<_> = trials.iter().map(|trials| probe::latency(trials)).collect();
         let throughput = |(trials, idle): (&Vec<&Trial>, &f64)| {
             let recent = closed_loops(trials).rev().take(RECENT_CLOSED_LOOPS).map(|measured| measured.achieved().0);
-            let recent: Vec<_> = recent.filter(|&rate| rate > 0.0).collect();
-            if recent.is_empty() { 0.5 / idle } else { recent.iter().sum::<f64>() / recent.len() as f64 }
+            Some(mean(recent.filter(|&rate| rate > 0.0))).filter(|rate| rate.is_finite()).unwrap_or(0.5 / idle)
         };
         Self { driver, group, throughput: trials.iter().zip(&idle).map(throughput).collect(), trials, idle }
     }
@@ -130,7 +128,7 @@ impl<'a> Round<'a> {
     /// The seconds of latency that are not service time, such as a network's round trip, of the deployment with most.
     fn longest_delay(&self) -> f64 {
         let delay = |(trials, throughput): (&Vec<&Trial>, &f64)| {
-            let quick = trials.iter().filter_map(|trial| trial.measurement()?.unqueued_latency()).min();
+            let quick = trials.iter().filter_map(|trial| trial.measurement()?.observed(None).unqueued_latency()).min();
             quick.unwrap_or_default().as_secs_f64() - 1.0 / throughput
         };
         self.trials.iter().zip(&self.throughput).map(delay).fold(0.0, f64::max)
@@ -225,7 +223,7 @@ impl<'a> Round<'a> {
         let capacity = |evidence: &Evidence| {
             let limit = evidence.estimator().map(|estimator| estimator.point().steady).filter(|&limit| limit > 0.0);
             limit
-                .map_or(evidence.throughput() / 2.0, |limit| limit.min(2.0 * loads::heaviest(evidence)))
+                .map_or(evidence.throughput() / 2.0, |limit| limit.min(2.0 * evidence.heaviest()))
                 .max(evidence.lightest())
         };
         let levels = match (purpose, self.driver.focus) {
@@ -335,10 +333,7 @@ impl<'a> Round<'a> {
 /// The load that keeps the server's CPUs as busy as the sizes of `scale` are compared at. CPU time is not proportional to
 /// load, so this goes by the trials that came near it. None if none did.
 fn at_utilisation(evidence: &Evidence) -> Option<f64> {
-    let open = evidence.samples.iter().filter(|sample| sample.load.is_some());
-    let each =
-        open.filter_map(|sample| Some((sample.trial.measurement()?.achieved().0, sample.trial.utilisation()?.0)));
+    let each = evidence.open().filter_map(|it| Some((it.trial.measurement()?.achieved().0, it.trial.utilisation()?.0)));
     let near = each.filter(|(_, busy)| (busy - STEADY_UTILISATION).abs() < 0.2);
-    let (rate, busy) = near.reduce(|all, one| (all.0 + one.0, all.1 + one.1))?;
-    Some(rate * STEADY_UTILISATION / busy / evidence.scale.requests_per_level)
+    Some(ratio_of_sums(near)? * STEADY_UTILISATION / evidence.scale.requests_per_level)
 }

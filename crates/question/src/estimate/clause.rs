@@ -9,7 +9,6 @@ use corewise_model::tally::Tally;
 use super::excess::{Excess, Residual, recurring_stalls};
 use super::inferred::LatencyRow;
 use super::queue::{Arrivals, Queue, Totals, middle};
-use super::resample::Draw;
 use super::sample::Sample;
 
 /// A level with fewer requests than this borrows from its neighbours, whose latencies are scaled by Little's law. They
@@ -19,8 +18,6 @@ const MAX_BORROWED: f64 = 4.0;
 /// The rate of departure is measured up to this multiple of the level at which most requests miss. Higher levels tell of
 /// stalls and overload, and not of the server at its capacity.
 const LEVELS_BEYOND_LIMIT: f64 = 3.0;
-/// A trial that the queue alone puts this far over its budget says nothing of any excess.
-const MAX_PREDICTED: f64 = 4.0;
 /// The most that a trial's mean is taken to exceed its limit by. Beyond that, it only shows how long the trial was.
 const MAX_MEAN_USED: f64 = 100.0;
 
@@ -33,7 +30,7 @@ pub struct ClauseModel<'a> {
     arrivals: Arrivals,
     condition: SloCondition,
     /// For each sample, what its requests used by level, and what all of them used on average, failed ones included.
-    used: Vec<(Vec<(usize, Used)>, Used)>,
+    used: Vec<(Vec<(usize, Used)>, f64)>,
     /// For each level, what it borrows.
     borrowed: Vec<Used>,
     /// The number of levels at which departures are counted.
@@ -52,8 +49,7 @@ impl<'a> ClauseModel<'a> {
     pub fn new(samples: &'a [Sample<'a>], arrivals: Arrivals, index: usize, condition: SloCondition) -> Self {
         let of_sample = |sample: &Sample| {
             let (tally, rows) = &sample.clauses[index];
-            let all = Used(condition.budget_used(tally).min(most_used(condition)), tally.scheduled() as f64);
-            (used_by_level(condition, tally, rows), all)
+            (used_by_level(condition, tally, rows), condition.budget_used(tally).min(most_used(condition)))
         };
         let mut pooled = vec![Vec::new(); MAX_LEVEL + 1];
         let rows = samples.iter().flat_map(|sample| &sample.clauses[index].1);
@@ -97,34 +93,27 @@ impl<'a> ClauseModel<'a> {
         fit(self.counted_levels).or_else(|| fit(MAX_LEVEL + 1))
     }
 
-    /// Searches from `least` to `most`. A clause that is broken at the least load has a limit of zero. `draw` has a
-    /// weight for each sample. `saturates` says whether a queue that grows without limit breaks this clause.
-    pub fn limit(&self, Draw { weights, quantile }: &Draw, (least, most): (f64, f64), saturates: bool) -> Limit {
+    /// Searches from `least` to `most`. A clause that is broken at the least load has a limit of zero. There is a
+    /// weight for each sample, and `quantile` is that of [`Excess::fit`]. `saturates` says whether a queue that grows without
+    /// limit breaks this clause.
+    pub fn limit(&self, weights: &[f64], quantile: f64, (least, most): (f64, f64), saturates: bool) -> Limit {
         let values = self.values(weights);
         let [queue, cautious] =
             [false, true].map(|is_cautious| saturates.then(|| self.queue(weights, is_cautious)).flatten());
         let by = |queue: &Option<Queue>, load| queue.as_ref().map_or(0.0, |queue| queue.mean(load, &values).0);
         let predicted = |load| by(&queue, load);
         let (mut residuals, mut before) = (Vec::new(), 0.0);
-        for ((sample, (_, Used(used, count))), weight) in self.samples.iter().zip(&self.used).zip(weights) {
+        for ((sample, &(_, used)), &weight) in self.samples.iter().zip(&self.used).zip(weights) {
             let Some(load) = sample.load else { continue };
             // Users who were waiting at the end of a heavier trial are still there at the start of the next.
             let predicted = predicted(if self.arrivals.is_closed { load.max(before) } else { load });
             // A crash fails requests, and says nothing of latency.
             let counts = sample.trial.measurement().is_some() || matches!(self.condition, SloCondition::Errors(_));
-            // A trial with few requests of the class says little.
-            let weight =
-                weight * if sample.trial.measurement().is_some() { (count / ENOUGH_REQUESTS).min(1.0) } else { 1.0 };
-            residuals.extend((counts && predicted < MAX_PREDICTED).then_some(Residual {
-                load,
-                used: *used,
-                predicted,
-                weight,
-                stalled: stalled(self.condition, sample),
-            }));
+            let residual = Residual { load, used, predicted, weight, stalled: stalled(self.condition, sample) };
+            residuals.extend((counts && predicted < most_used(self.condition)).then_some(residual));
             before = load;
         }
-        let excess = Excess::fit(&residuals, most_used(self.condition), *quantile);
+        let excess = Excess::fit(&residuals, most_used(self.condition), quantile);
         let stalls = recurring_stalls(&residuals);
         let of_queue = crossing(predicted, least, most);
         let full =

@@ -10,8 +10,6 @@ const USUAL_POWER: (f64, f64) = (6.0, 2.0);
 const DECISIVE_STALLS: f64 = 0.7;
 /// Added to each prediction, so that a stray miss where none is predicted does not decide the fit.
 const FLOOR: f64 = 0.02;
-/// One trial far off any curve must not make all the others worthless.
-const MAX_DISPERSION: f64 = 5.0;
 
 /// The share of its SLO budget that one trial used, and what the queue predicts for its load.
 pub struct Residual {
@@ -59,24 +57,12 @@ impl Excess {
             let of_trial = |(it, _, mean): (&Residual, f64, f64)| {
                 it.weight * ((it.used + FLOOR) * (mean / (1.0 + mean)).ln() - mean.ln_1p())
             };
-            let squares = |(it, _, mean): (&Residual, f64, f64)| {
-                it.weight * (it.used + FLOOR - mean).powi(2) / (mean + mean * mean)
-            };
-            let size = low.exp();
-            (
-                each(size).map(of_trial).sum::<f64>(),
-                each(size).map(squares).sum::<f64>(),
-                Self { size, reference, power },
-            )
+            let prior = -(((power + 1.0) / (USUAL_POWER.0 + 1.0)).ln() / USUAL_POWER.1).powi(2) / 2.0;
+            (prior + each(low.exp()).map(of_trial).sum::<f64>(), Self { size: low.exp(), reference, power })
         };
         let fits = POWERS.map(fit);
-        let (best, squares, _) = fits.into_iter().max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default();
-        // Pauses make trials scatter more than that variance allows, and each then says less.
-        let dispersion = (squares / trials.iter().map(|trial| trial.weight).sum::<f64>()).clamp(1.0, MAX_DISPERSION);
-        let (usual, spread) = USUAL_POWER;
-        let prior = |power: f64| -(((power + 1.0) / (usual + 1.0)).ln() / spread).powi(2) / 2.0;
-        let posterior =
-            fits.map(|(likelihood, _, fit)| (((likelihood - best) / dispersion + prior(fit.power)).exp(), fit));
+        let best = fits.iter().map(|(log, _)| *log).fold(f64::NEG_INFINITY, f64::max);
+        let posterior = fits.map(|(log, fit)| ((log - best).exp(), fit));
         let mut left = quantile * posterior.iter().map(|(weight, _)| weight).sum::<f64>();
         let reaches = |(weight, _): &(f64, Self)| {
             left -= weight;

@@ -44,7 +44,7 @@ pub fn flow(measured: &Measurement, turn: Option<Span>, classes: impl Iterator<I
     let (clients, seconds) = (clients(measured), measured.duration.as_secs_f64());
     // A turn begins with nothing on its way, so even an idle server completes nothing in its first latency.
     let in_time = turn
-        .zip(measured.unqueued_latency())
+        .zip(measured.observed(None).unqueued_latency())
         .map_or(1.0, |(turn, quick)| (1.0 - quick.div_duration_f64(*turn)).max(0.1));
     let served =
         (measured.completed as f64 / in_time).min(measured.observed(None).ok.count().max(measured.completed) as f64);

@@ -55,7 +55,7 @@ impl ErrorModel {
     pub fn interval(self, limits: &Resampled<Limit>) -> Interval {
         let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
         let loss = 1.0 - limits.point.full / limits.point.steady;
-        let share = ramp(loss / chance.min(0.3), EXCESS_COUNTS);
+        let share = ramp(loss / chance, EXCESS_COUNTS);
         let resampled = limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();
         let Some(centre) = resampled.estimate.filter(|&estimate| estimate > 0.0) else { return resampled };
         let least = (MIN_HALF_WIDTH / self.departures.sqrt()).exp();

@@ -12,12 +12,16 @@ pub mod resample;
 pub mod sample;
 pub mod speed;
 
+use std::time::Duration;
+
 use corewise_model::load::{LoadScale, LoadUnit};
+use corewise_model::measurement::Measurement;
 use corewise_model::results::Interval;
 use corewise_model::slo::{Clause, Slo, SloCondition};
 use corewise_model::trial::Trial;
 use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
+use corewise_stats::paired::{mean, ratio_of_sums};
 
 use self::clause::ClauseModel;
 pub use self::clause::Limit;
@@ -43,7 +47,6 @@ pub struct Evidence<'a> {
     pub trials: Vec<&'a Trial>,
     pub samples: Vec<Sample<'a>>,
     pub blocks: usize,
-    requests_per_client: f64,
 }
 
 impl<'a> Evidence<'a> {
@@ -62,17 +65,36 @@ impl<'a> Evidence<'a> {
         scale: LoadScale,
     ) -> Self {
         let trials: Vec<_> = trials.filter(|(trial, _)| is_evidence(trial)).collect();
-        let mut samples: Vec<_> = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
-        let requests_per_client = requests_per_client(&samples, scale);
-        samples.iter_mut().for_each(|sample| sample.count_unfinished_pages(requests_per_client));
-        Self {
-            slo,
-            scale,
-            trials: trials.into_iter().map(|(trial, _)| trial).collect(),
-            samples,
-            blocks,
-            requests_per_client,
-        }
+        let samples = trials.iter().filter_map(|&(trial, block)| Sample::of(trial, block, slo)).collect();
+        Self { slo, scale, trials: trials.into_iter().map(|(trial, _)| trial).collect(), samples, blocks }
+    }
+
+    /// The samples under an open load.
+    pub fn open(&self) -> impl DoubleEndedIterator<Item = &Sample<'a>> + Clone {
+        self.samples.iter().filter(|sample| sample.load.is_some())
+    }
+
+    /// The closed loops whose throughput the server set.
+    pub fn closed(&self) -> impl Iterator<Item = &'a Measurement> {
+        self.samples.iter().filter(|sample| sample.load.is_none()).filter_map(|sample| sample.trial.measurement())
+    }
+
+    /// The heaviest load that was delivered, or zero.
+    pub fn heaviest(&self) -> f64 {
+        self.samples.iter().filter_map(|sample| sample.load).fold(0.0, f64::max)
+    }
+
+    /// The mean latency of each sample.
+    pub fn mean_latencies(&self) -> impl Iterator<Item = Duration> + Clone {
+        self.samples.iter().filter_map(|sample| sample.trial.measurement()?.lag_corrected(None).ok.mean())
+    }
+
+    /// How many requests a client makes each time that it is active.
+    fn requests_per_client(&self) -> f64 {
+        let requests = |sample: &Sample| sample.trial.measurement().map_or(0, Measurement::scheduled) as f64;
+        let each = self.open().map(|it| (requests(it), it.levels.iter().map(|(_, counts)| counts.arrivals).sum()));
+        let has_visits = matches!(self.scale.unit, LoadUnit::Users | LoadUnit::VisitsPerSecond);
+        ratio_of_sums(each).filter(|_| has_visits).map_or(1.0, |requests| requests.max(1.0))
     }
 
     /// The loads at which an open loop had this verdict.
@@ -105,10 +127,6 @@ impl<'a> Evidence<'a> {
         (is_shedding && self.scale.unit != LoadUnit::Users).then(|| throughput / (1.0 - allowed))
     }
 
-    pub fn ceiling(&self) -> Option<f64> {
-        self.ceiling_by_cpu().into_iter().chain(self.ceiling_by_errors()).reduce(f64::min)
-    }
-
     pub fn error_model(&self) -> ErrorModel {
         ErrorModel::of(&self.samples, self.throughput(), self.scale.unit)
     }
@@ -136,9 +154,9 @@ impl<'a> Evidence<'a> {
 
     /// An estimator for other conditions, each on the requests of the SLO's clause with that index.
     pub fn estimator_of(&self, conditions: Vec<(usize, SloCondition)>) -> Option<Estimator<'_>> {
-        let heaviest = self.samples.iter().filter_map(|sample| sample.load).reduce(f64::max)?;
+        let heaviest = Some(self.heaviest()).filter(|&load| load > 0.0)?;
         let arrivals = Arrivals {
-            rate: self.scale.requests_per_level / self.requests_per_client,
+            rate: self.scale.requests_per_level / self.requests_per_client(),
             is_closed: self.scale.unit == LoadUnit::Users,
         };
         let is_latency = |condition: &SloCondition| matches!(condition, SloCondition::Latency(..));
@@ -160,19 +178,10 @@ impl<'a> Evidence<'a> {
         let nearness = |load: f64| 1.0 / (1.0 + ((load / centre).ln() / HALF_WEIGHT_DISTANCE).powi(2));
         let nearness: Vec<_> = self.samples.iter().map(|sample| sample.load.map_or(1.0, nearness)).collect();
         // A trial beyond the capacity and one under it weigh alike, and the typical one counts as one trial.
-        let mean = nearness.iter().sum::<f64>() / nearness.len() as f64;
+        let mean = mean(nearness.iter().copied());
         estimator.nearness = nearness.into_iter().map(|nearness| nearness / mean).collect();
         Some(estimator)
     }
-}
-
-/// How many requests a client makes each time that it is active.
-fn requests_per_client(samples: &[Sample], scale: LoadScale) -> f64 {
-    let open = || samples.iter().filter(|sample| sample.load.is_some());
-    let requests: u64 = open().filter_map(|sample| sample.trial.measurement()).map(|it| it.scheduled()).sum();
-    let clients: f64 = open().flat_map(|sample| &sample.levels).map(|(_, counts)| counts.arrivals).sum();
-    let has_visits = matches!(scale.unit, LoadUnit::Users | LoadUnit::VisitsPerSecond);
-    if has_visits && clients > 0.0 { (requests as f64 / clients).max(1.0) } else { 1.0 }
 }
 
 struct BoundedClause<'a> {
@@ -196,12 +205,9 @@ impl Estimator<'_> {
     /// The limit of each clause.
     pub fn limits(&self, draw: &Draw) -> Vec<Limit> {
         let samples = self.evidence.samples.iter().zip(&self.nearness);
-        let draw = Draw {
-            weights: samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]).collect(),
-            ..*draw
-        };
+        let weights = Vec::from_iter(samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]));
         let limit = |BoundedClause { model, saturates, ceiling }: &BoundedClause| {
-            let Limit { steady, full } = model.limit(&draw, self.range, *saturates);
+            let Limit { steady, full } = model.limit(&weights, draw.quantile, self.range, *saturates);
             Limit { steady: steady.min(*ceiling), full: full.min(*ceiling) }
         };
         self.clauses.iter().map(limit).collect()
@@ -226,6 +232,6 @@ impl Estimator<'_> {
     /// The requests per second under a load.
     pub fn request_rate(&self, load: f64) -> Option<f64> {
         let queue = self.clauses.first()?.model.queue(&self.nearness, false)?;
-        Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.evidence.requests_per_client)
+        Some(queue.mean(load, &[0.0; corewise_model::flow::MAX_LEVEL]).1 * self.evidence.requests_per_client())
     }
 }

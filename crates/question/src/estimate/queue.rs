@@ -13,7 +13,7 @@ const MIN_BIN_DEPARTURES: f64 = 25.0;
 /// also stands for the levels that never occurred, so it has to be the most precise.
 const TOP_SHARE: f64 = 0.5;
 /// A count differs clearly from what was expected at this many standard deviations.
-pub const CLEAR: f64 = 3.0;
+const CLEAR: f64 = 3.0;
 /// A cautious fit follows a rate that falls among the highest levels by this many standard deviations.
 const FALLS: f64 = 1.2;
 

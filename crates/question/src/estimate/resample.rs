@@ -4,7 +4,7 @@
 //! that are resampled with the same weights keep their pairing.
 
 use corewise_model::results::Interval;
-use corewise_stats::paired::student_t;
+use corewise_stats::paired::{mean, student_t};
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
@@ -36,7 +36,7 @@ impl Draw {
     pub fn random(blocks: usize, seed: u64) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         let drawn: Vec<_> = (0..blocks).map(|_| -(1.0 - random.random::<f64>()).ln()).collect();
-        let mean = drawn.iter().sum::<f64>() / blocks as f64;
+        let mean = mean(drawn.iter().copied());
         Self { weights: drawn.into_iter().map(|weight| weight / mean).collect(), quantile: random.random() }
     }
 }
@@ -77,7 +77,7 @@ impl Resampled<f64> {
         sorted.sort_by(f64::total_cmp);
         let estimate = Some(self.point).filter(|point| point.is_finite());
         if self.blocks < 2 || sorted.is_empty() {
-            return Interval { estimate, low: 0.0, high: None };
+            return Interval { estimate, ..Interval::UNKNOWN };
         }
         // These weights vary a little less than samples do, and few blocks tell the variance only roughly.
         let blocks = self.blocks as f64;

@@ -12,14 +12,11 @@ use corewise_model::units::Share;
 use corewise_model::verdict::Verdict;
 
 use super::inferred::{self, LatencyRow};
-use super::queue::CLEAR;
 
 /// An inferred flow scatters twice as much as a recorded one, so its counts get this weight.
 const INFERRED_WEIGHT: f64 = 0.25;
 /// Refused requests depart at once. With more than this share of them, a trial does not show the server's speed.
 const MAX_FAILED_FOR_SPEED: f64 = 0.05;
-/// With fewer requests than this, hardly any page is partly done.
-const MIN_PAGE_REQUESTS: f64 = 1.5;
 
 pub struct Sample<'a> {
     pub trial: &'a Trial,
@@ -86,22 +83,6 @@ impl<'a> Sample<'a> {
         is_delivered.then(flow)
     }
 
-    /// While a queue of pages with several requests grows, part of the server's work goes into pages that have not ended.
-    /// Its departures then understate the speed that it would keep, so they are raised to what its requests amount to,
-    /// but not beyond its arrivals.
-    pub fn count_unfinished_pages(&mut self, requests_per_client: f64) {
-        let Some(measured) = self.trial.measurement().filter(|_| requests_per_client > MIN_PAGE_REQUESTS) else {
-            return;
-        };
-        let sum = |term: fn(&LevelCounts) -> f64| self.levels.iter().map(|(_, counts)| term(counts)).sum::<f64>();
-        let (departures, pages) =
-            (sum(|it| it.departures), sum(|it| it.seconds) * measured.achieved().0 / requests_per_client);
-        let pages = pages.min(sum(|it| it.arrivals));
-        if departures > 0.0 && pages - departures > CLEAR * pages.sqrt() {
-            self.levels.iter_mut().for_each(|(_, counts)| counts.departures *= pages / departures);
-        }
-    }
-
     /// Its departures, or as many recorded ones as would tell as much.
     pub fn weighted_departures(&self) -> f64 {
         self.trial.measurement().map_or(0.0, weight) * self.levels.iter().map(|(_, it)| it.departures).sum::<f64>()
@@ -142,33 +123,4 @@ pub fn for_speed(trial: &Trial) -> Option<(f64, Vec<(usize, LevelCounts)>)> {
 /// A damaged run folder may name any level.
 fn known_levels(flow: &Flow) -> Vec<(usize, LevelCounts)> {
     flow.levels.iter().copied().filter(|(level, _)| *level <= MAX_LEVEL).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use corewise_model::load::Load;
-    use corewise_model::trial::TrialSpec;
-    use corewise_model::units::{Count, Span};
-
-    use super::*;
-
-    /// What `departures` count for in 2 s in which the server completes 26,000 requests.
-    fn counted(departures: f64, requests_per_client: f64) -> f64 {
-        let duration = Span::from_secs(2.0);
-        let spec = TrialSpec::new(TrialPurpose::Pair, Load::Users(Count(6000)), Span::default(), duration, 1);
-        let measured = Measurement { completed: 26_000, duration, ..Measurement::default() };
-        let trial = Trial::new(spec, TrialOutcome::Measured(measured.into()), duration);
-        let levels = vec![(100, LevelCounts { seconds: 2.0, arrivals: 1800.0, departures })];
-        let (stalls, clauses) = Default::default();
-        let mut sample =
-            Sample { trial: &trial, load: Some(6000.0), verdict: Verdict::Pass, stalls, block: 0, levels, clauses };
-        sample.count_unfinished_pages(requests_per_client);
-        sample.levels[0].1.departures.round()
-    }
-
-    #[test]
-    fn work_on_unfinished_pages_counts_as_speed_and_chance_does_not() {
-        assert_eq!([counted(980.0, 20.0), counted(1250.0, 20.0), counted(980.0, 1.0)], [1300.0, 1250.0, 980.0]);
-        assert_eq!(counted(1790.0, 10.0), 1790.0, "larger pages than usual, and no growth of the queue");
-    }
 }

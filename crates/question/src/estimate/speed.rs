@@ -2,6 +2,7 @@
 //! the whole run. Unlike throughput or latency, that does not depend on the load.
 
 use corewise_model::flow::LevelCounts;
+use corewise_stats::paired::mean;
 
 /// A start counts as cold if it was this much slower than any later time, beyond what chance explains.
 const MIN_WARMING: f64 = 0.05;
@@ -30,14 +31,14 @@ pub fn readings(trials: &[(f64, Vec<(usize, LevelCounts)>)], least: f64, most: u
     let part = |index: usize| index * trials.len() / count..(index + 1) * trials.len() / count;
     let parts: Vec<Vec<_>> =
         (0..count).map(|index| trials[part(index)].iter().flat_map(|(_, levels)| levels).copied().collect()).collect();
-    let load = |index| trials[part(index)].iter().map(|(load, _)| load.ln()).sum::<f64>() / part(index).len() as f64;
+    let load = |index| mean(trials[part(index)].iter().map(|(load, _)| load.ln()));
     let (loads, logs): (Vec<_>, Vec<_>) =
         speeds(&parts).into_iter().enumerate().map(|(index, speed)| (load(index), speed.ln())).unzip();
     // Unless service times are exponential, the rates depend a little on the load. The search moves that up and down from
     // trial to trial whatever the speed, so its effect shows against the neighbouring readings, and is taken out.
     let local = |values: &[f64], index: usize| {
         let around = &values[index.saturating_sub(3)..values.len().min(index + 4)];
-        values[index] - around.iter().sum::<f64>() / around.len() as f64
+        values[index] - mean(around.iter().copied())
     };
     let effect = slope((0..count).map(|index| (local(&loads, index), local(&logs, index))));
     let reading = |index| {
@@ -88,7 +89,7 @@ pub fn cold_count(readings: &[Reading]) -> usize {
 /// than none.
 pub fn wander(readings: &[Reading]) -> (f64, bool) {
     let count = readings.len() as f64;
-    let mean = |term: &dyn Fn(&Reading) -> f64| readings.iter().map(term).sum::<f64>() / count;
+    let mean = |term: &dyn Fn(&Reading) -> f64| mean(readings.iter().map(term));
     let (centre, chance) = (mean(&|it| it.speed.ln()), mean(&|it| it.noise().powi(2)));
     let variance = mean(&|it| (it.speed.ln() - centre).powi(2));
     ((variance - chance).max(0.0).sqrt(), variance > chance * (1.0 + 3.0 * (2.0 / count).sqrt()))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use corewise_model::results::{Capacity, Interval};
 use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::verdict::Verdict;
-use corewise_stats::paired::{student_t, winsorised};
+use corewise_stats::paired::{mean, ratio_of_sums, student_t, winsorised};
 
 use super::Paired;
 use crate::CapacityQuestion;
@@ -15,8 +15,6 @@ use crate::estimate::sample::is_server_limited;
 use crate::estimate::speed::slope;
 use crate::estimate::{Estimator, Evidence, ramp};
 
-/// A difference in shape that is not significant still widens the interval by what it has beyond this, on a log scale.
-const MAX_IGNORED_SHAPE: f64 = 0.12;
 /// What a ratio of capacities has beyond that of the throughputs rests on the model of the queue, and may be off by this
 /// share of it.
 const CORRECTION_ERROR: f64 = 0.5;
@@ -62,8 +60,7 @@ impl Paired<'_> {
             side.iter().filter(|it| it.0.spec.load.is_paced()).map(|it| it.0.spec.duration.as_secs_f64()).sum::<f64>()
         };
         if self.sides.iter().any(|side| seconds(side) < search.least_seconds_for_users()) {
-            let ratio = Interval { estimate: None, low: 0.0, high: None };
-            return CapacityRatio { ratio, model_error: 0.0, capacity: found[1].capacity };
+            return CapacityRatio { ratio: Interval::UNKNOWN, model_error: 0.0, capacity: found[1].capacity };
         }
         let [under, over] = found.map(Found::interval);
         let paired = under.estimate.and(over.estimate).and_then(|_| self.paired_ratio(found, search));
@@ -101,16 +98,8 @@ impl Paired<'_> {
             let nearer_end = if factor < 1.0 { interval.high.unwrap_or(f64::INFINITY) } else { interval.low };
             ramp((factor.ln() / (nearer_end / factor).ln().abs().max(MIN_DIFFERENCE)).abs(), DIFFERENCE_COUNTS)
         };
-        let spread = |ratio: fn(&Factors) -> f64| {
-            let ratio = ratios.map(ratio).interval();
-            (ratio.high.unwrap_or(f64::INFINITY) / ratio.low).ln()
-        };
-        // The farther apart two servers' latencies are, the less it buys to assume that their queues have one shape.
-        let is_no_help = spread(|it| it.speed * it.latency) > 2.0 * spread(|it| it.speed * it.latency * it.shape);
-        let shape_share = if is_no_help { 1.0 } else { significance(|it| it.shape) };
+        let (shape_share, excess_share) = (significance(|it| it.shape), significance(|it| it.excess));
         let latency_share = significance(|it| it.latency).max(shape_share).max(MIN_LATENCY_SHARE);
-        let excess_share = significance(|it| it.excess);
-        let ignored = (shape.ln().abs() * (1.0 - shape_share) - MAX_IGNORED_SHAPE).max(0.0);
         // The latencies count in full towards the error, also where they count less towards the estimate.
         let uncounted = (1.0 - latency_share) * latency.ln();
         let ratios = ratios.map(|it| {
@@ -125,7 +114,7 @@ impl Paired<'_> {
         let of_few_loops = scaling.as_ref().and_then(hidden).filter(|error| error.is_finite()).unwrap_or(0.0);
         let correction =
             scaling.map_or(0.0, |it| ratios.point.ln() + uncounted - it.pairs.logs(&Draw::plain(self.blocks)).0);
-        let model_error = ignored.hypot(CORRECTION_ERROR * correction);
+        let model_error = CORRECTION_ERROR * correction.abs();
         // With few starts, all of the correction may be their luck.
         let of_starts = if self.has_few_starts() { correction / (self.starts.max(1) as f64).sqrt() } else { 0.0 };
         Some((self.interval(&ratios, model_error.hypot(of_starts).hypot(of_few_loops)), model_error))
@@ -146,16 +135,14 @@ impl Paired<'_> {
         let open = pairs().filter(|(_, both)| both[0].spec.purpose == TrialPurpose::Pair);
         let open: Vec<_> =
             open.filter_map(|(block, [one, other])| Some((block, [point(one)?, point(other)?]))).collect();
-        let costs = self.class_costs();
         let rate = |trial: &Trial| {
             let measured = trial.measurement().filter(|it| is_server_limited(it))?;
-            Some(costs.work(measured) / measured.duration.as_secs_f64()).filter(|rate| rate.is_normal())
+            Some(self.costs.work(measured) / measured.duration.as_secs_f64()).filter(|rate| rate.is_normal())
         };
         let closed = pairs().filter(|(_, both)| !both[0].spec.load.is_paced());
         let closed: Vec<_> =
             closed.filter_map(|(block, [one, other])| Some((block, (rate(other)? / rate(one)?).ln()))).collect();
-        let centre = |side: usize| open.iter().map(|(_, both)| both[side].0).sum::<f64>() / open.len() as f64;
-        let centres = [centre(0), centre(1)];
+        let centres = [0, 1].map(|side| mean(open.iter().map(|(_, both)| both[side].0)));
         let steepness =
             slope(open.iter().flat_map(|(_, both)| [0, 1].map(|side| (both[side].0 - centres[side], both[side].1))))
                 .max(0.0);
@@ -163,8 +150,7 @@ impl Paired<'_> {
             open.iter().map(|(_, [one, other])| other.1 - one.1 - steepness * (other.0 - one.0)).collect();
         // A pause that hit one side says nothing of its queue. Pauses count in the excess.
         let rounds = open.iter().map(|(block, _)| *block).zip(winsorised(&logs)).collect();
-        let of_block =
-            |logs: &[(usize, f64)]| (logs[0].0, logs.iter().map(|(_, log)| log).sum::<f64>() / logs.len() as f64);
+        let of_block = |logs: &[(usize, f64)]| (logs[0].0, mean(logs.iter().map(|it| it.1)));
         let closed = closed.chunk_by(|one, next| one.0 == next.0).map(of_block).collect();
         let pairs =
             Some(Pairs { steepness, rounds, closed }).filter(|it| it.closed.len() > 1 && it.rounds.len() > 1)?;
@@ -197,14 +183,11 @@ struct Pairs {
 
 impl Pairs {
     /// The logs of the ratio of throughputs, and of that of mean latencies at equal utilisation.
-    fn logs(&self, draw: &Draw) -> (f64, f64) {
-        let mean = |logs: &[(usize, f64)]| {
-            let sum =
-                |term: fn(f64) -> f64| logs.iter().map(|&(block, log)| draw.weights[block] * term(log)).sum::<f64>();
-            sum(|log| log) / sum(|_| 1.0)
-        };
-        let throughput = mean(&self.closed);
-        (throughput, mean(&self.rounds) + self.steepness * throughput)
+    fn logs(&self, Draw { weights, .. }: &Draw) -> (f64, f64) {
+        let weighted = |&(block, log): &(usize, f64)| (weights[block] * log, weights[block]);
+        let [throughput, latency] =
+            [&self.closed, &self.rounds].map(|logs| ratio_of_sums(logs.iter().map(weighted)).unwrap_or(f64::NAN));
+        (throughput, latency + self.steepness * throughput)
     }
 }
 

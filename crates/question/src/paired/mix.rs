@@ -7,47 +7,39 @@
 use std::collections::BTreeMap;
 
 use corewise_model::measurement::{ClassTally, Measurement};
-use corewise_stats::Histogram;
-
-/// This quantile of a class's latencies holds little queueing.
-const UNQUEUED: f64 = 0.1;
+use corewise_model::tally::Tally;
+use corewise_stats::paired::ratio_of_sums;
 
 /// For each class, the share by which it costs more than an average request.
+#[derive(Default)]
 pub struct ClassCosts<'a>(BTreeMap<&'a str, f64>);
 
-fn classes(measured: &Measurement) -> impl Iterator<Item = &ClassTally> {
-    measured.classes.iter().filter(|class| !class.derived)
+/// The mean over the ok requests whose class has a value.
+fn mean_over(all: &[&Measurement], values: &BTreeMap<&str, f64>) -> Option<f64> {
+    let counted = |class: &ClassTally| Some((values.get(&*class.name)?, class.observed.ok.count() as f64));
+    let terms = all.iter().flat_map(|measured| measured.request_classes()).filter_map(counted);
+    ratio_of_sums(terms.map(|(value, count)| (value * count, count)))
 }
 
 impl<'a> ClassCosts<'a> {
     /// The costs are the latencies under `open` loads, and the average is that of the `closed` loops.
     pub fn new(open: impl Iterator<Item = &'a Measurement>, closed: &[&Measurement]) -> Self {
-        let mut latencies = BTreeMap::<&str, Histogram>::new();
-        for class in open.flat_map(classes) {
-            latencies.entry(&class.name).or_insert(Histogram::COARSE).merge(&class.lag_corrected.ok);
+        let mut tallies = BTreeMap::<&str, Tally>::new();
+        for class in open.flat_map(Measurement::request_classes) {
+            tallies.entry(&class.name).or_insert(Tally::COARSE).merge(&class.lag_corrected);
         }
-        let seconds = |(name, all): (&'a str, Histogram)| Some((name, all.quantile(UNQUEUED)?.as_secs_f64()));
-        let latencies = Self(latencies.into_iter().filter_map(seconds).collect());
-        let Some(average) = latencies.mean(closed).filter(|average| average.is_normal()) else {
-            return Self(BTreeMap::new());
-        };
+        let seconds = |(name, all): (&'a str, Tally)| Some((name, all.unqueued_latency()?.as_secs_f64()));
+        let latencies = tallies.into_iter().filter_map(seconds).collect();
+        let Some(average) = mean_over(closed, &latencies).filter(|it| it.is_normal()) else { return Self::default() };
         // The rest of a latency is a wait, such as for the network, which takes nothing from the throughput.
         let service = |measured: &&Measurement| measured.cpu_per_request().unwrap_or(1.0 / measured.achieved().0);
         let busy = (closed.iter().map(service).fold(f64::INFINITY, f64::min) / average).min(1.0);
-        Self(latencies.0.into_iter().map(|(name, latency)| (name, busy * (latency / average - 1.0))).collect())
-    }
-
-    /// The mean over the ok requests whose class has a value.
-    fn mean(&self, all: &[&Measurement]) -> Option<f64> {
-        let counted = |class: &ClassTally| Some((self.0.get(&*class.name)?, class.observed.ok.count() as f64));
-        let terms = all.iter().flat_map(|measured| classes(measured)).filter_map(counted);
-        let (sum, count) = terms.fold((0.0, 0.0), |(sum, all), (value, count)| (sum + value * count, all + count));
-        (count > 0.0).then(|| sum / count)
+        Self(latencies.into_iter().map(|(name, latency)| (name, busy * (latency / average - 1.0))).collect())
     }
 
     /// The number of average requests that would have been as much work as those that a closed loop completed.
     pub fn work(&self, measured: &Measurement) -> f64 {
-        measured.completed as f64 * (1.0 + self.mean(&[measured]).unwrap_or(0.0))
+        measured.completed as f64 * (1.0 + mean_over(&[measured], &self.0).unwrap_or(0.0))
     }
 }
 
@@ -55,7 +47,7 @@ impl<'a> ClassCosts<'a> {
 mod tests {
     use std::time::Duration;
 
-    use corewise_model::tally::{RequestOutcome, Tally};
+    use corewise_model::tally::RequestOutcome;
     use corewise_model::units::Span;
 
     use super::*;

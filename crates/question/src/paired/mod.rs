@@ -12,6 +12,7 @@ use corewise_model::results::Interval;
 use corewise_model::trial::{Trial, TrialPurpose};
 
 pub use self::capacity::{CapacityRatio, quotient};
+use self::mix::ClassCosts;
 use crate::driver::replicate::{Replicate, replicates, trials_of};
 use crate::estimate::resample::{Resampled, TIME_BLOCKS};
 use crate::estimate::sample::is_evidence;
@@ -32,6 +33,7 @@ pub struct Paired<'a> {
     pub starts: usize,
     /// Whether corewise starts the servers itself.
     is_started: bool,
+    costs: ClassCosts<'a>,
 }
 
 impl<'a> Paired<'a> {
@@ -48,17 +50,15 @@ impl<'a> Paired<'a> {
         let side = |side: usize| {
             shared.iter().zip(0..).flat_map(move |(sides, start)| sides[side].iter().map(move |&trial| (trial, start)))
         };
-        if starts >= MIN_STARTS {
-            return Self { sides: [0, 1].map(|index| side(index).collect()), blocks: starts, starts, is_started };
-        }
-        let sides =
-            if starts == 0 { own(history) } else { [0, 1].map(|index| side(index).map(|(trial, _)| trial).collect()) };
-        // Each kind of trial is spread over all blocks, as it is where they are starts.
-        let places = sides.map(places_by_purpose);
-        let most = |places: &Vec<(&Trial, usize, usize)>| places.iter().map(|&(.., all)| all).max().unwrap_or(0);
-        let blocks = places.iter().map(most).fold(TIME_BLOCKS, usize::min).max(1);
-        let in_block = |(trial, before, all)| (trial, before * blocks / all);
-        Self { sides: places.map(|side| side.into_iter().map(in_block).collect()), blocks, starts, is_started }
+        let (sides, blocks) = match starts {
+            0 => in_time_blocks(own(history)),
+            1..MIN_STARTS => in_time_blocks([0, 1].map(|index| side(index).map(|(trial, _)| trial).collect())),
+            _ => ([0, 1].map(|index| side(index).collect()), starts),
+        };
+        let paired = Self { sides, blocks, starts, is_started, costs: ClassCosts::default() };
+        let open = paired.of_kind(|trial| trial.spec.load.is_paced()).into_iter().flatten().map(|it| it.0);
+        let closed = Vec::from_iter(paired.saturated().into_iter().flatten().map(|it| it.0));
+        Self { costs: ClassCosts::new(open, &closed), ..paired }
     }
 
     /// Whether there were too few starts to show how much they differ.
@@ -96,6 +96,14 @@ impl<'a> Paired<'a> {
         };
         self.sides.each_ref().map(chosen)
     }
+}
+
+/// Each trial with its block, and the number of blocks. Each kind of trial is spread over all, as it is where they are starts.
+fn in_time_blocks(sides: [Vec<&Trial>; 2]) -> ([Vec<(&Trial, usize)>; 2], usize) {
+    let places = sides.map(places_by_purpose);
+    let most = |places: &Vec<(&Trial, usize, usize)>| places.iter().map(|&(.., all)| all).max().unwrap_or(0);
+    let blocks = places.iter().map(most).fold(TIME_BLOCKS, usize::min).max(1);
+    (places.map(|side| side.into_iter().map(|(trial, before, all)| (trial, before * blocks / all)).collect()), blocks)
 }
 
 /// Each trial, with the number of those of its purpose before it, and in all.

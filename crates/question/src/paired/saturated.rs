@@ -1,11 +1,13 @@
 //! The ratios of throughput and of CPU time per request, from the rounds of closed loops.
 
+use std::collections::BTreeMap;
+
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::Interval;
+use corewise_stats::paired::ratio_of_sums;
 
 use super::Paired;
-use super::mix::ClassCosts;
 use crate::estimate::resample::Resampled;
 use crate::estimate::sample::is_server_limited;
 
@@ -13,13 +15,8 @@ use crate::estimate::sample::is_server_limited;
 const RESAMPLES: usize = 1000;
 
 impl<'a> Paired<'a> {
-    fn saturated(&self) -> [Vec<(&'a Measurement, usize)>; 2] {
+    pub(super) fn saturated(&self) -> [Vec<(&'a Measurement, usize)>; 2] {
         self.of_kind(|trial| matches!(trial.spec.load, Load::Connections(_)))
-    }
-
-    pub(super) fn class_costs(&self) -> ClassCosts<'a> {
-        let open = self.of_kind(|trial| trial.spec.load.is_paced()).into_iter().flatten().map(|it| it.0);
-        ClassCosts::new(open, &Vec::from_iter(self.saturated().into_iter().flatten().map(|it| it.0)))
     }
 
     /// Each side's saturated throughput, and their ratio. It has an open end if the generator or `--max-rate` held a side.
@@ -39,30 +36,20 @@ impl<'a> Paired<'a> {
     }
 
     /// For each side, the sum of the first terms of its saturated trials over the sum of the second; and their ratio.
-    /// `terms` also gets a trial's [work](ClassCosts::work).
+    /// `terms` also gets a trial's [work](super::mix::ClassCosts::work).
     fn quotients(&self, terms: fn(&Measurement, f64) -> Option<(f64, f64)>) -> Option<([f64; 2], Interval)> {
-        let costs = self.class_costs();
         let sides = self.saturated().map(|side| {
-            Vec::from_iter(side.into_iter().filter_map(|(it, block)| Some((terms(it, costs.work(it))?, block))))
+            Vec::from_iter(side.into_iter().filter_map(|(it, block)| Some((terms(it, self.costs.work(it))?, block))))
         });
-        let mut blocks: Vec<_> = sides.iter().flatten().map(|(_, block)| *block).collect();
-        blocks.sort_unstable();
-        blocks.dedup();
         // Blocks count alike, since the luck of a start does not shrink with its length.
-        let sizes: Vec<f64> =
-            blocks.iter().map(|block| sides[0].iter().filter(|it| it.1 == *block).map(|it| it.0.1).sum()).collect();
-        let each = Resampled::with(RESAMPLES, blocks.len(), |draw| {
-            let weight = |block: &usize| {
-                blocks
-                    .binary_search(block)
-                    .ok()
-                    .filter(|&index| sizes[index] > 0.0)
-                    .map_or(0.0, |index| draw.weights[index] / sizes[index])
-            };
-            let sum = |side: &[((f64, f64), usize)], term: fn(&(f64, f64)) -> f64| {
-                side.iter().map(|(terms, block)| weight(block) * term(terms)).sum::<f64>()
-            };
-            sides.each_ref().map(|side| sum(side, |terms| terms.0) / sum(side, |terms| terms.1))
+        let mut sizes = BTreeMap::<usize, f64>::new();
+        sides[0].iter().for_each(|&((_, size), block)| *sizes.entry(block).or_default() += size);
+        let each = Resampled::with(RESAMPLES, sizes.len(), |draw| {
+            let weights = sizes.iter().zip(&draw.weights).map(|((block, size), weight)| (block, weight / size));
+            let weights = BTreeMap::from_iter(weights.filter(|(_, weight)| weight.is_finite()));
+            let weighted =
+                |&((over, under), block): &((f64, f64), usize)| weights.get(&block).map(|it| (it * over, it * under));
+            sides.each_ref().map(|side| ratio_of_sums(side.iter().filter_map(weighted)).unwrap_or_default())
         });
         each.point
             .iter()

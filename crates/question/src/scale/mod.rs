@@ -15,6 +15,7 @@ use corewise_model::slo::Slo;
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialPurpose, TrialSpec, total_time};
 use corewise_model::units::{Count, Share};
+use corewise_stats::paired::ratio_of_sums;
 
 use crate::capacity::doubts::of_side;
 use crate::capacity::found::Found;
@@ -202,8 +203,6 @@ fn steady(point: &ScalePoint, history: &[Trial]) -> Option<SteadyTrial> {
     };
     let (longest, measured, number) = own().max_by_key(|(_, measured, _)| measured.duration)?;
     let busy = own().filter_map(|(it, measured, _)| Some((it.utilisation()?.0, measured.duration.as_secs_f64())));
-    let busy =
-        busy.map(|(share, seconds)| (share * seconds, seconds)).reduce(|all, one| (all.0 + one.0, all.1 + one.1));
     let pooled = |name: &str| {
         let classes = own().flat_map(|(_, measured, _)| &measured.classes).filter(|class| class.name == name);
         Tally::sum(classes.map(|class| &class.observed)).latency()
@@ -213,7 +212,7 @@ fn steady(point: &ScalePoint, history: &[Trial]) -> Option<SteadyTrial> {
         cores: point.cores,
         trial: number,
         load: longest.spec.load,
-        utilisation: busy.map(|(busy, seconds)| Share::of(busy, seconds)),
+        utilisation: ratio_of_sums(busy.map(|(share, seconds)| (share * seconds, seconds))).map(Share),
         latency_ms: measured.classes.iter().map(|class| (class.name.clone(), (&pooled(&class.name)).into())).collect(),
     })
 }

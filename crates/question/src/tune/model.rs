@@ -29,10 +29,8 @@ pub struct EffectModel {
     values: Vec<usize>,
     /// Two knobs, and where the effects of their interaction begin.
     interactions: Vec<(usize, usize, usize)>,
-    /// The effect of each deployment that has had a trial.
-    own: BTreeMap<Combination, usize>,
-    /// Each trial's deployment, block and log.
-    observations: Vec<(Combination, usize, f64)>,
+    /// The effect of each deployment that has had a trial, and its number of readings.
+    own: BTreeMap<Combination, (usize, usize)>,
     /// The number of trials, less one for each block.
     degrees_of_freedom: usize,
 }
@@ -47,16 +45,7 @@ impl EffectModel {
         let interactions =
             both.map(|(first, second)| (first, second, additive.add_effects(sizes[first] * sizes[second], penalty)));
         let interactions = interactions.collect();
-        Self {
-            fit: additive.fit(),
-            additive,
-            sizes,
-            values,
-            interactions,
-            own: BTreeMap::new(),
-            observations: Vec::new(),
-            degrees_of_freedom: 0,
-        }
+        Self { fit: additive.fit(), additive, sizes, values, interactions, own: BTreeMap::new(), degrees_of_freedom: 0 }
     }
 
     /// Adds the readings of one replicate, each the log of a capacity relative to a typical one.
@@ -64,14 +53,14 @@ impl EffectModel {
         let block = self.additive.add_effects(1, DRIFT_PENALTY);
         self.degrees_of_freedom += readings.len().saturating_sub(1);
         for (combo, log) in readings {
-            self.own.entry(combo.clone()).or_insert_with(|| self.additive.add_effects(1, DEPLOYMENT_PENALTY));
-            self.observations.push((combo.clone(), block, *log));
+            self.own.entry(combo.clone()).or_insert_with(|| (self.additive.add_effects(1, DEPLOYMENT_PENALTY), 0)).1 +=
+                1;
             self.additive.observe(self.effects(combo).chain([block]).collect(), *log);
         }
     }
 
     pub fn readings_of(&self, combo: &Combination) -> usize {
-        self.observations.iter().filter(|(other, ..)| other == combo).count()
+        self.own.get(combo).map_or(0, |&(_, readings)| readings)
     }
 
     /// Fits the model to the readings so far.
@@ -90,24 +79,11 @@ impl EffectModel {
         (0..combo.len()).any(|knob| self.tried().all(|tried| tried[knob] != combo[knob]))
     }
 
-    /// The tried deployments, best first by their own trials alone. One whose values only pay off together leads here
-    /// long before the effects show it.
-    pub fn best_measured(&self) -> Vec<Combination> {
-        let mut sums: BTreeMap<&Combination, (f64, f64)> = BTreeMap::new();
-        for (combo, block, log) in &self.observations {
-            let (sum, count) = sums.entry(combo).or_default();
-            (*sum, *count) = (*sum + log - self.fit.effects.get(*block).unwrap_or(&0.0), *count + 1.0);
-        }
-        let mut means: Vec<_> = sums.into_iter().map(|(combo, (sum, count))| (sum / count, combo)).collect();
-        means.sort_by(|one, other| other.0.total_cmp(&one.0));
-        means.into_iter().map(|(_, combo)| combo.clone()).collect()
-    }
-
     fn effects(&self, combo: &Combination) -> impl Iterator<Item = usize> {
         let values = self.values.iter().zip(combo).map(|(start, value)| start + value);
         let interactions =
             self.interactions.iter().map(|&(one, other, start)| start + combo[one] * self.sizes[other] + combo[other]);
-        values.chain(interactions).chain(self.own.get(combo).copied())
+        values.chain(interactions).chain(self.own.get(combo).map(|&(effect, _)| effect))
     }
 
     /// The predicted log of a combination's capacity, up to a constant.

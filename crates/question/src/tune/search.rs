@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use corewise_model::deployment::Deployment;
+use corewise_model::results::Interval;
 use corewise_model::results::tune::RankedDeployment;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose};
@@ -14,7 +15,6 @@ use rand_pcg::Pcg64Mcg;
 use super::model::EffectModel;
 use super::space::{Case, Combination, SMALL_CASE, covering, spread};
 use crate::CapacityQuestion;
-use crate::compare::latency::exponential;
 use crate::driver::MAX_TOGETHER;
 use crate::driver::replicate::{Replicate, replicates, seconds, trials_of};
 use crate::estimate::Evidence;
@@ -27,9 +27,6 @@ const MAX_REPLICATES: f64 = 80.0;
 const EXPLORATION_SHARE: f64 = 0.5;
 /// The screening overruns its time by at most this share, while some value has not been measured.
 const MAX_OVERRUN: f64 = 0.3;
-/// The leaders that share the rest of the time: at first, and at the end.
-const FIRST_POOL: f64 = 12.0;
-const LAST_POOL: f64 = 3.0;
 /// A result counts as at most this far below the best of its replicate, on a log scale. A very bad one would distort the
 /// estimates of all that share a value with it.
 const MAX_LOG_LOSS: f64 = 1.5;
@@ -38,8 +35,8 @@ const MAX_LOG_LOSS: f64 = 1.5;
 const MIN_THROUGHPUT_GAIN: f64 = 0.05;
 /// A value is given up when this many deployments with it failed to run, and none ran.
 const MAX_FAILURES_PER_VALUE: usize = 4;
-/// The number of leaders in the result's ranking.
-const RANKING_LENGTH: usize = 8;
+/// The number of leaders that share the time after the exploration, and that the result ranks.
+const LEADERS: usize = 8;
 
 pub struct Search<'a> {
     pub case: &'a Case,
@@ -74,9 +71,8 @@ impl<'a> Search<'a> {
                 let evidence = Evidence::new(trials_of(trials, deployment), slo, search.scale);
                 let steady = evidence.estimator().map_or_else(|| mean_throughput(&evidence), |it| it.point().steady);
                 // Among those that meet the SLO at no load, the faster is the nearer to meeting it.
-                let level = steady
-                    .min(2.0 * evidence.throughput().max(crate::driver::loads::heaviest(&evidence)))
-                    .max(evidence.throughput() / 20.0);
+                let level =
+                    steady.min(2.0 * evidence.throughput().max(evidence.heaviest())).max(evidence.throughput() / 20.0);
                 Some((case.combination(deployment)?, level.ln())).filter(|_| !evidence.trials.is_empty())
             };
             let deployments = BTreeSet::from_iter(trials.iter().map(|trial| &trial.spec.deployment));
@@ -135,22 +131,14 @@ impl<'a> Search<'a> {
         let known = Vec::from_iter(self.model.tried().chain(&self.unusable).chain(&group).cloned());
         let spent = 1.0 - left / budget;
         let mut wanted = covering(known.clone(), &case.knobs, &mut random).split_off(known.len());
-        if case.size()
-            <= (2 * MAX_REPLICATES as u64)
-                .min((MAX_TOGETHER as f64 * EXPLORATION_SHARE * budget / last.max(1.0)) as u64)
-                .max(SMALL_CASE)
-        {
+        if case.size() <= SMALL_CASE {
             wanted.extend(case.points().filter(|combo| !known.contains(combo)));
         } else if spent < EXPLORATION_SHARE {
             let values = Vec::from_iter(case.knobs.iter().map(|knob| Vec::from_iter(0..knob.values.len())));
             wanted
                 .extend(spread(known.clone(), known.len() + MAX_TOGETHER, &values, &mut random).split_off(known.len()));
         }
-        let pool = (LAST_POOL + (FIRST_POOL - LAST_POOL) * (1.0 - spent) / (1.0 - EXPLORATION_SHARE))
-            .clamp(LAST_POOL, FIRST_POOL) as usize
-            + 1;
-        let mut leaders = self.leaders(pool);
-        leaders.extend(self.model.best_measured().into_iter().take(pool.div_ceil(6)));
+        let mut leaders = self.leaders(LEADERS);
         leaders.sort_by_cached_key(|combo| self.model.readings_of(combo));
         for combo in wanted.into_iter().chain(leaders).filter(|combo| self.may_run(combo)) {
             if !group.contains(&combo) {
@@ -206,7 +194,7 @@ impl<'a> Search<'a> {
 
     /// The leaders, each relative to the first, without those that have an untried value. Empty if there was no search.
     pub fn ranking(&self) -> Vec<RankedDeployment> {
-        let mut leaders = if self.model.tried().len() > 1 { self.leaders(RANKING_LENGTH) } else { Vec::new() };
+        let mut leaders = if self.model.tried().len() > 1 { self.leaders(LEADERS) } else { Vec::new() };
         leaders.retain(|combo| !self.model.has_new_value(combo));
         let ranked = |combo: &Combination| {
             let value = self.model.estimate(combo) - self.model.estimate(&leaders[0]);
@@ -217,7 +205,7 @@ impl<'a> Search<'a> {
             };
             RankedDeployment {
                 settings: self.case.settings(combo),
-                ratio: exponential(MeanEstimate { value, half_width }),
+                ratio: Interval::of_logs(MeanEstimate { value, half_width }),
             }
         };
         leaders.iter().map(ranked).collect()

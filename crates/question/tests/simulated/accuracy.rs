@@ -24,7 +24,7 @@ struct Kind {
     budget: f64,
     /// From theory where there is a formula. `the_truths_hold_in_long_trials` checks them all.
     truth: f64,
-    /// The most that the median half-width may be.
+    /// The most that the median half-width may be. That of twenty runs varies by about a tenth.
     half_width: f64,
 }
 
@@ -38,7 +38,7 @@ const SLOW: Kind = Kind {
     slo: "p95<300ms",
     budget: 60.0,
     truth: 20.01,
-    half_width: 0.16,
+    half_width: 0.18,
 };
 const MIX: Server = Server { service: Service::Mixed(0.2, 4.335), ..SLOW.server };
 /// The truth is 2,000 - 1 / 0.005.

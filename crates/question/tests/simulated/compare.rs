@@ -168,6 +168,17 @@ fn on_a_slow_journey_a_clear_loss_of_throughput_fails_a_gate_on_capacity() {
 }
 
 #[test]
+fn the_closed_loops_get_most_of_the_time_in_a_comparison_of_few_users() {
+    let search = CapacityQuestion { scale: users(1.0), ..crate::question("p95<500ms", 120.0, 1) };
+    let mut lab = lab([Server::steady(10.0); 2], 1);
+    (lab.generator.think, lab.start_seconds.0) = (1.0, 2.0);
+    let history = lab.ask(&CompareQuestion { search, ..question(1) }).1;
+    let [closed, paired, steady] = [TrialPurpose::Saturate, TrialPurpose::Pair, TrialPurpose::Steady]
+        .map(|purpose| total_time(history.iter().filter(|trial| trial.spec.purpose == purpose)).as_secs_f64());
+    assert!(closed > paired + steady, "{closed} {paired} {steady}");
+}
+
+#[test]
 fn a_loss_of_throughput_decides_a_gate_unless_the_capacity_has_clearly_lost_less() {
     let between = |low: f64, high: f64| Some(Interval { estimate: Some(low.midpoint(high)), low, high: Some(high) });
     let search = crate::question("p99<50ms", 5.0, 1);

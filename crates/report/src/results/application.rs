@@ -5,7 +5,7 @@ use corewise_model::finding::FindingCode;
 use corewise_model::profile::CodeLayer;
 use corewise_model::results::Interval;
 use corewise_model::results::explain::ExplainResult;
-use corewise_model::text::keep_end;
+use corewise_model::text::{file_name, keep_end};
 use corewise_model::units::{Share, significant};
 use corewise_model::verdict::Verdict;
 use corewise_stats::paired::MeanEstimate;
@@ -34,7 +34,7 @@ pub fn range(interval: Interval, format: fn(f64) -> String) -> String {
 /// `fetch_rates (shop/views.py:12)`.
 pub fn name_and_place(name: &str, place: Option<String>) -> String {
     // An anonymous function is named after its place.
-    let place = place.filter(|place| !name.contains(place.rsplit('/').next().unwrap_or(place)) || !place.contains(':'));
+    let place = place.filter(|place| !name.contains(file_name(place)) || !place.contains(':'));
     place.map_or_else(|| name.to_owned(), |place| format!("{name} ({place})"))
 }
 

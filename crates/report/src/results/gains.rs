@@ -2,7 +2,7 @@
 
 use corewise_model::application_costs::CpuGain;
 use corewise_model::results::compare::CandidateResult;
-use corewise_model::text::keep_end;
+use corewise_model::text::{file_name, keep_end};
 use corewise_model::verdict::Verdict;
 
 use super::application::{MAX_CELL_LENGTH, name_and_place, percent, range};
@@ -30,7 +30,7 @@ pub fn summary(candidate: &CandidateResult) -> Option<Summary> {
     let lists = [("endpoint", &gains.endpoints), ("tier", &gains.tiers), ("function", &gains.functions)];
     let row = |kind: &str, it: &CpuGain| {
         let [before, after] = [it.baseline_ms, it.candidate_ms].map(milliseconds);
-        let place = it.place.as_ref().map(|place| place.rsplit('/').next().unwrap_or(place).to_owned());
+        let place = it.place.as_deref().map(|place| file_name(place).to_owned());
         vec![
             format!("{kind} {}", keep_end(&name_and_place(&it.name, place), MAX_CELL_LENGTH)),
             before,

@@ -1,7 +1,7 @@
 //! The SQL statements that `explain` found.
 
 use corewise_model::queries::QueryCost;
-use corewise_model::text::keep_end;
+use corewise_model::text::{keep_end, keep_start};
 use corewise_model::units::significant;
 use corewise_model::verdict::Verdict;
 
@@ -61,16 +61,14 @@ fn shortened(statement: &str) -> String {
         }
         _ => statement.to_owned(),
     };
-    // Statements on the same tables differ in their conditions, at the end.
-    let (start, end) =
-        statement.split_at(statement.char_indices().nth(MAX_STATEMENT_LENGTH / 2).map_or(statement.len(), |it| it.0));
-    match keep_end(end, MAX_STATEMENT_LENGTH / 2) {
-        whole if whole == end => statement,
-        end => {
-            let start = start.rsplit_once(' ').map_or(start, |(words, _)| words);
-            format!("{start} … {}", end.split_once(' ').map_or(end.trim_start_matches('…'), |(_, words)| words))
-        }
+    if statement.chars().count() <= MAX_STATEMENT_LENGTH {
+        return statement;
     }
+    // Statements on the same tables differ in their conditions, at the end. The mark between the halves takes three characters.
+    let half = MAX_STATEMENT_LENGTH / 2 - 1;
+    let (start, end) = (keep_start(&statement, half), keep_end(&statement, half));
+    let start = start.rsplit_once(' ').map_or(start.trim_end_matches('…'), |(words, _)| words);
+    format!("{start} … {}", end.split_once(' ').map_or(end.trim_start_matches('…'), |(_, words)| words))
 }
 
 #[cfg(test)]
@@ -81,7 +79,8 @@ mod tests {
     fn a_long_statement_keeps_its_table_and_its_conditions() {
         let shown = shortened(&format!("SELECT id FROM entrées{} WHERE id = ?", " JOIN é ON a = b".repeat(20)));
         assert!(shown.starts_with("SELECT id FROM entrées JOIN") && shown.ends_with(" WHERE id = ?"), "{shown}");
-        assert!(shown.chars().count() <= MAX_STATEMENT_LENGTH + 2 && shown.contains(" … "), "{shown}");
+        assert!(shown.chars().count() <= MAX_STATEMENT_LENGTH && shown.contains(" … "), "{shown}");
+        assert!(shortened(&"é".repeat(MAX_STATEMENT_LENGTH + 1)).chars().count() <= MAX_STATEMENT_LENGTH);
         assert!(
             shown
                 .split(' ')

@@ -69,7 +69,7 @@ fn against_utilisation(points: &[ScalePoint], slos: &[Slo], trials: &[Trial]) ->
             let steady = own.filter(|trial| trial.spec.load.is_paced() && is_steady(trial));
             let readings = steady.filter_map(|trial| Some((trial.utilisation()?.0.min(1.0), trial.measurement()?)));
             let line = in_groups(readings.collect()).into_iter().filter_map(|(busy, group)| {
-                let all = Tally::sum(&Vec::from_iter(group.iter().map(|measured| measured.observed(metric.class))));
+                let all = Tally::sum(group.iter().map(|measured| measured.observed(metric.class)));
                 let (latency, pooled) = (metric.statistic.of(&all)?, plural(group.len(), "trial"));
                 let hover =
                     format!("{}, {pooled}\n{} busy\n{metric} {}", point.name, Share(busy), readable_time(latency));

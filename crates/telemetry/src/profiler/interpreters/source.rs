@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use corewise_model::profile::{CodeLayer, Runtime, SourcePlace, StackFrame};
+use corewise_model::text::file_name;
 
 use super::function::{Function, MAX_CACHED};
 
@@ -37,10 +38,6 @@ impl SourceNames {
             }),
         }
     }
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// What follows the last folder of this name.

@@ -4,6 +4,7 @@ use std::fs;
 
 use corewise_model::doubts::Doubt;
 use corewise_model::profile::{CodeLayer, Runtime, SourcePlace, StackFrame};
+use corewise_model::text::file_name;
 
 use super::source_path::short_path;
 
@@ -48,7 +49,7 @@ pub fn frame(entry: &str) -> StackFrame {
         None => (short_path(path), CodeLayer::Application),
     };
     let function = match (name, line) {
-        ("", Some(line)) => format!("(anonymous at {}:{line})", file.rsplit('/').next().unwrap_or_default()),
+        ("", Some(line)) => format!("(anonymous at {}:{line})", file_name(&file)),
         ("", None) => "(anonymous)".to_owned(),
         _ => name.to_owned(),
     };
