@@ -8,6 +8,10 @@ use corewise_model::tally::RequestOutcome;
 use corewise_workload::Class;
 use corewise_workload::source::{Activity, NextMove, ScheduledRequest};
 
+/// In place of the level found by a client that the last turn left over. Such clients all enter at once, so each is taken to
+/// have found the others. The level that it found earlier may be that of another load.
+const LEFT_OVER: u16 = u16::MAX;
+
 /// Where a turn is in its measured interval.
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -23,6 +27,8 @@ pub struct FlowTracker {
     tables: Vec<Vec<usize>>,
     /// The active clients. The recorder is told of those from the warm-up when the interval begins.
     active: usize,
+    /// How many clients the last turn left over.
+    left_over: usize,
     phase: Phase,
     /// The recorder's time at the start of this turn's interval.
     elapsed: Duration,
@@ -35,7 +41,7 @@ impl FlowTracker {
             own.chain((!class.derived).then_some(0)).collect()
         };
         let (recorder, tables) = (FlowRecorder::new(spec), classes.iter().map(tables).collect());
-        Self { recorder, tables, active: 0, phase: Phase::Before, elapsed: Duration::ZERO }
+        Self { recorder, tables, active: 0, left_over: 0, phase: Phase::Before, elapsed: Duration::ZERO }
     }
 
     /// Opens and closes the recorder as the interval's ends pass. Returns the recorder's time, or none in the warm-up.
@@ -69,8 +75,12 @@ impl FlowTracker {
         if request.client >= levels.len() {
             levels.resize(request.client + 1, 0);
         }
-        if matches!(request.activity, Activity::Begins | Activity::Refills) {
-            levels[request.client] = level_of(self.active) as u16;
+        match request.activity {
+            Activity::Begins => levels[request.client] = level_of(self.active) as u16,
+            Activity::Resumes | Activity::Refills => {
+                (levels[request.client], self.left_over) = (LEFT_OVER, self.left_over + 1)
+            }
+            Activity::Continues => {}
         }
         request.level_found = levels[request.client];
         if request.activity == Activity::Continues {
@@ -112,7 +122,9 @@ impl FlowTracker {
     #[inline]
     pub fn record(&mut self, class: usize, level_found: u16, outcome: RequestOutcome) {
         if let RequestOutcome::Ok(latency) | RequestOutcome::TimedOut(latency) = outcome {
-            self.tables[class].iter().for_each(|&table| self.recorder.record(table, level_found.into(), latency));
+            let found =
+                if level_found == LEFT_OVER { level_of(self.left_over.saturating_sub(1)) } else { level_found.into() };
+            self.tables[class].iter().for_each(|&table| self.recorder.record(table, found, latency));
         }
     }
 
@@ -122,10 +134,29 @@ impl FlowTracker {
             (0..self.active).for_each(|_| self.recorder.withdraw(time));
             self.elapsed = time;
         }
-        (self.active, self.phase) = (0, Phase::Before);
+        (self.active, self.left_over, self.phase) = (0, 0, Phase::Before);
     }
 
     pub fn finish(self) -> Flow {
         self.recorder.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_from_the_last_turn_has_found_the_queue_that_this_turn_began_with() {
+        let (now, window) = (Duration::ZERO, Duration::ZERO..Duration::from_secs(1));
+        let (mut tracker, mut levels) = (FlowTracker::new(&FlowSpec::default(), &[]), vec![2]);
+        tracker.tables.push(vec![0]);
+        let mut requests = Vec::from_iter((0..20).map(|client| {
+            let activity = if client == 0 { Activity::Resumes } else { Activity::Refills };
+            ScheduledRequest { activity, ..ScheduledRequest::new(now, 0, None, client, client) }
+        }));
+        requests.iter_mut().for_each(|request| tracker.began(request, &mut levels, now, &window));
+        tracker.record(0, requests[0].level_found, RequestOutcome::Ok(window.end));
+        assert_eq!(tracker.finish().latencies[0].by_level[0].0, 19);
     }
 }
