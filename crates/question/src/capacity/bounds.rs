@@ -8,6 +8,7 @@ use corewise_model::verdict::Verdict;
 
 use crate::CapacityQuestion;
 use crate::driver::loads::undelivered;
+use crate::estimate::sample::Sample;
 use crate::estimate::{Estimator, Evidence, FEW_REQUESTS};
 
 /// An estimate may lie this factor from a load that the trials show to be at the server's limit.
@@ -31,6 +32,16 @@ fn has_queued(evidence: &Evidence, load: f64) -> bool {
 fn passed_requests(evidence: &Evidence) -> f64 {
     let passed = evidence.open().filter(|sample| sample.verdict == Verdict::Pass);
     passed.filter_map(|sample| sample.trial.measurement()).map(|measured| measured.scheduled() as f64).sum()
+}
+
+/// The heaviest load that passed in a trial twice as long as any wait in it, or else the lightest that passed. The end of a
+/// shorter trial relieves its queue before the longest waits can happen, such as those for a retransmitted handshake.
+pub fn proven_load(evidence: &Evidence) -> Option<f64> {
+    let wait = |(tally, _): &(Tally, _)| Some(tally.ok.max()?.saturating_sub(tally.unqueued_latency()?));
+    let is_long = |it: &&Sample| it.clauses.iter().filter_map(wait).all(|wait| 2 * wait <= *it.trial.spec.duration);
+    let passed = evidence.open().filter(|sample| sample.verdict == Verdict::Pass);
+    let heaviest = passed.filter(is_long).filter_map(|sample| sample.load).reduce(f64::max);
+    heaviest.or_else(|| evidence.loads(Verdict::Pass).reduce(f64::min))
 }
 
 /// The clause on errors that is broken at any load: tenfold under half the throughput, down to a tenth of it or less. Trials
@@ -70,7 +81,7 @@ pub fn capacity(estimator: &Estimator, model: Interval, search: &CapacityQuestio
         () => LimitedBy::Server,
     };
     // One user forms no queue that the trials could have missed.
-    let low = model.low.min(passed).max(f64::from(search.scale.unit == LoadUnit::Users));
+    let low = model.low.min(proven_load(evidence)?).max(f64::from(search.scale.unit == LoadUnit::Users));
     let interval = Interval { low, ..if is_bounded { model } else { Interval::UNKNOWN } };
     let capacity = Capacity::new(interval, search.scale.unit, limited_by);
     let level = Some(capacity.interval.estimate_or_low()).filter(|&level| level > 0.0)?;

@@ -68,6 +68,13 @@ impl<'a> Found<'a> {
         self.capacity.map_or(Interval { high: most, ..Interval::UNKNOWN }, |capacity| capacity.interval)
     }
 
+    /// How far the low end fell because the trials that passed above it were too short for their waits, on a log scale.
+    pub fn unproven(&self) -> f64 {
+        let passed = self.evidence.loads(Verdict::Pass).fold(0.0, f64::max);
+        let both = self.model.zip(bounds::proven_load(&self.evidence));
+        both.map_or(0.0, |(model, proven)| (model.low.min(passed) / proven).ln().max(0.0))
+    }
+
     /// Whether a closed loop saturates the server: it serves about as much as at the capacity or more, and nothing else
     /// sets the capacity first.
     pub fn is_saturable(&self) -> bool {

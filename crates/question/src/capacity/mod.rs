@@ -1,6 +1,6 @@
 //! How much load a server can take within each SLO. docs/method/capacity.md gives the method.
 
-mod bounds;
+pub mod bounds;
 mod curve;
 pub mod doubts;
 pub mod found;

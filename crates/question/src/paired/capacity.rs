@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use corewise_model::results::{Capacity, Interval};
 use corewise_model::trial::{Trial, TrialPurpose};
-use corewise_model::verdict::Verdict;
 use corewise_stats::paired::{mean, ratio_of_sums, student_t, winsorised};
 
 use super::Paired;
 use crate::CapacityQuestion;
+use crate::capacity::bounds::proven_load;
 use crate::capacity::found::Found;
 use crate::estimate::resample::{Draw, Resampled};
 use crate::estimate::sample::is_server_limited;
@@ -64,6 +64,8 @@ impl Paired<'_> {
         }
         let [under, over] = found.map(Found::interval);
         let paired = under.estimate.and(over.estimate).and_then(|_| self.paired_ratio(found, search));
+        let unproven = [found[1], found[0]].map(Found::unproven);
+        let paired = paired.map(|(ratio, model_error)| (ratio.widened(unproven), model_error));
         let (ratio, model_error) = paired.unwrap_or_else(|| (quotient(over, under), 0.0));
         CapacityRatio { ratio, model_error, capacity: scaled(found[1], found[0], ratio) }
     }
@@ -215,7 +217,7 @@ pub fn quotient(over: Interval, under: Interval) -> Interval {
 /// A deployment's capacity as the baseline's times their ratio. That is far more precise relative to the baseline than its
 /// `own` estimate, which met other pauses of the machine, and it keeps the figures of a result in agreement.
 fn scaled(found: &Found, base: &Found, ratio: Interval) -> Option<Capacity> {
-    let (own, passed) = (found.capacity?, found.evidence.loads(Verdict::Pass).fold(0.0, f64::max));
+    let (own, passed) = (found.capacity?, proven_load(&found.evidence)?);
     let product = || {
         let inverse =
             Interval { estimate: Some(1.0 / ratio.estimate?), low: 1.0 / ratio.high?, high: Some(1.0 / ratio.low) };

@@ -9,6 +9,7 @@ use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, Res
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
 use corewise_model::units::{Count, Rate, Share, Span};
+use corewise_model::verdict::Verdict;
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
 
@@ -456,6 +457,20 @@ fn users_who_think_for_long_give_every_candidate_its_time_or_no_ratio() {
     let (enough, too_short) = (ratios(60.0), ratios(4.0));
     assert!(enough.iter().all(|ratio| ratio.is_some_and(|it| it.estimate.is_some() && covers(it, 1.0))), "{enough:?}");
     assert!(too_short.iter().all(|ratio| ratio.is_some_and(|it| it.low == 0.0 && it.high.is_none())), "{too_short:?}");
+}
+
+#[test]
+fn trials_that_are_hardly_longer_than_their_waits_do_not_prove_a_load() {
+    let search = CapacityQuestion { scale: users(6.5), ..crate::question("p95<3s", 60.0, 1) };
+    let (result, history) = lab([Server::steady(300.0); 2], 1).ask(&CompareQuestion { search, ..question(1) });
+    let low = details(&result).baseline.capacity.unwrap().interval.low;
+    let is_long = |trial: &Trial| {
+        let all = trial.measurement().unwrap().observed(None);
+        2 * (all.ok.max().unwrap() - all.unqueued_latency().unwrap()) <= *trial.spec.duration
+    };
+    let own = history.iter().filter(|trial| trial.spec.deployment.candidate == Some(0));
+    let above = own.filter(|trial| trial.spec.load.level().is_some_and(|(load, _)| load >= low.floor()));
+    assert!(above.filter(|trial| trial.verdict(&details(&result).slo) == Verdict::Pass).any(is_long), "{low}");
 }
 
 #[test]
