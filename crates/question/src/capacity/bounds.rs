@@ -34,14 +34,20 @@ fn passed_requests(evidence: &Evidence) -> f64 {
     passed.filter_map(|sample| sample.trial.measurement()).map(|measured| measured.scheduled() as f64).sum()
 }
 
-/// The heaviest load that passed in a trial twice as long as any wait in it, or else the lightest that passed. The end of a
-/// shorter trial relieves its queue before the longest waits can happen, such as those for a retransmitted handshake.
+/// The heaviest load that passed. With users, its trial must be twice as long as the latency that the load added to any
+/// clause. The end of a shorter one relieves the queue before the longest waits, such as for retransmitted handshakes.
 pub fn proven_load(evidence: &Evidence) -> Option<f64> {
-    let wait = |(tally, _): &(Tally, _)| Some(tally.ok.max()?.saturating_sub(tally.unqueued_latency()?));
-    let is_long = |it: &&Sample| it.clauses.iter().filter_map(wait).all(|wait| 2 * wait <= *it.trial.spec.duration);
     let passed = evidence.open().filter(|sample| sample.verdict == Verdict::Pass);
-    let heaviest = passed.filter(is_long).filter_map(|sample| sample.load).reduce(f64::max);
-    heaviest.or_else(|| evidence.loads(Verdict::Pass).reduce(f64::min))
+    let lightest = passed.clone().reduce(|one, other| if other.load < one.load { other } else { one })?;
+    let added = |sample: &Sample, (index, clause): (usize, &Clause)| {
+        let SloCondition::Latency(statistic, _) = clause.condition else { return None };
+        statistic.of(&sample.clauses[index].0)?.checked_sub(statistic.of(&lightest.clauses[index].0)?)
+    };
+    let is_long = |sample: &&Sample| {
+        let mut waits = evidence.slo.clauses.iter().enumerate().filter_map(|clause| added(sample, clause));
+        evidence.scale.unit != LoadUnit::Users || waits.all(|wait| 2 * wait <= *sample.trial.spec.duration)
+    };
+    passed.filter(is_long).filter_map(|sample| sample.load).reduce(f64::max)
 }
 
 /// The clause on errors that is broken at any load: tenfold under half the throughput, down to a tenth of it or less. Trials
