@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::Interval;
-use corewise_stats::paired::ratio_of_sums;
+use corewise_model::trial::Trial;
+use corewise_model::trial::TrialPurpose::{Pair, Saturate, Steady};
+use corewise_stats::paired::{mean, ratio_of_sums};
 
 use super::Paired;
 use crate::estimate::resample::Resampled;
@@ -13,6 +15,8 @@ use crate::estimate::sample::is_server_limited;
 
 /// Sums are cheap to resample. More resamples make the ends of the interval steadier.
 const RESAMPLES: usize = 1000;
+/// Two means differ clearly by this factor.
+const CLEARLY_MORE: f64 = 1.2;
 
 impl<'a> Paired<'a> {
     pub(super) fn saturated(&self) -> [Vec<(&'a Measurement, usize)>; 2] {
@@ -20,6 +24,7 @@ impl<'a> Paired<'a> {
     }
 
     /// Each side's saturated throughput, and their ratio. It has an open end if the generator or `--max-rate` held a side.
+    /// None if the loops left a server idle, as they do if responses mostly wait for something else.
     pub fn throughput(&self) -> Option<([f64; 2], Interval)> {
         let (each, ratio) = self.quotients(|measured, work| Some((work, measured.duration.as_secs_f64())))?;
         let is_exact = |side: Vec<(&Measurement, usize)>| {
@@ -27,7 +32,19 @@ impl<'a> Paired<'a> {
         };
         let [has_low, has_high] = self.saturated().map(is_exact);
         let (estimate, low) = (ratio.estimate.filter(|_| has_low && has_high), if has_low { ratio.low } else { 0.0 });
-        Some((each, Interval { estimate, low, high: ratio.high.filter(|_| has_high) }))
+        let was_idle = has_low && has_high && (self.left_idle(0) || self.left_idle(1));
+        (!was_idle).then(|| (each, Interval { estimate, low, high: ratio.high.filter(|_| has_high) }))
+    }
+
+    /// Whether a side's closed loops never filled its CPUs, and either formed no queue or completed less than its open loads.
+    fn left_idle(&self, side: usize) -> bool {
+        let own = |purpose| self.sides[side].iter().map(|it| it.0).filter(move |trial| trial.spec.purpose == purpose);
+        let measured = |purpose| own(purpose).filter_map(Trial::measurement);
+        let rate = |purpose| mean(measured(purpose).map(|it| it.achieved().0));
+        let latency =
+            |purpose| mean(measured(purpose).filter_map(|it| Some(it.lag_corrected(None).ok.mean()?.as_secs_f64())));
+        !own(Saturate).any(Trial::is_server_full)
+            && (latency(Saturate) < CLEARLY_MORE * latency(Steady) || rate(Pair) > CLEARLY_MORE * rate(Saturate))
     }
 
     /// Each side's CPU time for a request when saturated, in seconds, and their ratio.

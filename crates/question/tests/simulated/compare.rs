@@ -9,7 +9,6 @@ use corewise_model::results::{CommandResult, ErrorCode, Interval, LimitedBy, Res
 use corewise_model::tally::Tally;
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose, total_time};
 use corewise_model::units::{Count, Rate, Share, Span};
-use corewise_model::verdict::Verdict;
 use corewise_question::compare::{CompareQuestion, GateRule};
 use corewise_question::{CapacityQuestion, Question, ask};
 
@@ -460,17 +459,24 @@ fn users_who_think_for_long_give_every_candidate_its_time_or_no_ratio() {
 }
 
 #[test]
-fn trials_that_are_hardly_longer_than_their_waits_do_not_prove_a_load() {
-    let search = CapacityQuestion { scale: users(6.5), ..crate::question("p95<3s", 60.0, 1) };
-    let (result, history) = lab([Server::steady(300.0); 2], 1).ask(&CompareQuestion { search, ..question(1) });
-    let low = details(&result).baseline.capacity.unwrap().interval.low;
-    let is_long = |trial: &Trial| {
-        let all = trial.measurement().unwrap().observed(None);
-        2 * (all.ok.max().unwrap() - all.unqueued_latency().unwrap()) <= *trial.spec.duration
-    };
-    let own = history.iter().filter(|trial| trial.spec.deployment.candidate == Some(0));
-    let above = own.filter(|trial| trial.spec.load.level().is_some_and(|(load, _)| load >= low.floor()));
-    assert!(above.filter(|trial| trial.verdict(&details(&result).slo) == Verdict::Pass).any(is_long), "{low}");
+fn trials_of_users_that_are_hardly_longer_than_their_waits_lower_the_low_end_and_widen_the_ratio() {
+    let search = CapacityQuestion { scale: users(6.5), ..crate::question("p95<3s", 240.0, 1) };
+    let question = CompareQuestion { search, ..question(1) };
+    let (long, mut history) = lab([Server::steady(300.0); 2], 1).ask(&question);
+    let own = history.iter_mut().filter(|trial| trial.spec.deployment == question.baseline.1);
+    own.for_each(|trial| trial.spec.duration = trial.spec.duration.min(Span::from_secs(1.0)));
+    let short = question.conclude(&history);
+    let low = |result| details(result).baseline.capacity.unwrap().interval.low;
+    assert!(low(&short) < low(&long) && ratio(&short).high > ratio(&long).high, "{:?}", [&short, &long].map(low));
+}
+
+#[test]
+fn closed_loops_that_leave_the_server_idle_give_no_saturated_throughput() {
+    let search = crate::question("mean<520ms", 60.0, 1);
+    let distant = Server { delay: 0.5, ..Server::exponential(500.0) };
+    let result = lab([distant; 2], 1).ask(&CompareQuestion { search, ..question(1) }).0;
+    assert_eq!((details(&result).baseline.throughput, candidate(&result).throughput_ratio), (None, None));
+    assert!(candidate(&result).cpu_ratio.is_some());
 }
 
 #[test]
