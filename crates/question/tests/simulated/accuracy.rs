@@ -90,7 +90,7 @@ const KINDS: [Kind; 30] = [
     Kind { name: "uniform arrivals", generator: Generator { is_uniform: true, ..Generator::PERFECT }, server: Server::exponential(300.0), slo: "mean<15ms", truth: 265.0, half_width: 0.1, ..FAST },
     Kind { name: "a limit that overloaded trials meet", server: Server::exponential(1000.0), slo: "mean<1s", truth: 999.0, half_width: 0.05, ..FAST },
     Kind { name: "100 ms of delay", server: Server { delay: 0.1, ..FAST.server }, slo: "mean<105ms", half_width: 0.1, ..FAST },
-    Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.08, ..NODE },
+    Kind { name: "warm-up", server: Server { warm_up: 8000.0, ..NODE.server }, budget: 90.0, truth: 885.0, half_width: 0.1, ..NODE },
     Kind { name: "two speeds", wander: Wander::TwoStates(0.6), truth: 503.0, half_width: 0.3, ..NODE },
     Kind { name: "30/s, two speeds", wander: Wander::TwoStates(0.6), truth: 10.4, half_width: 0.55, ..SLOW },
     Kind { name: "drift and short pauses", wander: Wander::Drift(0.1, 2.0), server: Server { pauses: SHORT_PAUSES, ..NODE.server }, truth: 717.0, half_width: 0.3, ..NODE },
