@@ -2,7 +2,8 @@
 //! error.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::Path;
 use std::str::FromStr;
 
@@ -11,8 +12,20 @@ use corewise_model::cpus::CpuList;
 /// The steal column of [`cpu_ticks`]. The guest columns after it are already included in user time.
 pub const STEAL: usize = 7;
 
+/// Most files fit into one read of this size.
+const FIRST_READ_BYTES: usize = 8192;
+
+/// Reads a file lossily, since the names of programs and files in it can be any bytes.
+pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    // These files report a size of zero, so `fs::read` begins with 32 bytes and takes three times as many system calls. That
+    // delays an event loop on the same CPU.
+    let mut bytes = Vec::with_capacity(FIRST_READ_BYTES);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(path).ok()?).trim_matches(|c: char| c.is_whitespace() || c == '\0').into())
+    Some(read(path).ok()?.trim_matches(|c: char| c.is_whitespace() || c == '\0').into())
 }
 
 pub fn value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {

@@ -1,9 +1,11 @@
 //! Parses /proc/interrupts, and recognises the interrupts of NIC queues by their names.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use corewise_model::topology::QueueDirection;
+
+use crate::files;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interrupts {
@@ -49,7 +51,7 @@ const PREFIXES: [&str; 2] = ["mlx5_comp", "mana_q"];
 impl Interrupts {
     /// Reads `root/proc/interrupts`.
     pub fn read(root: &Path) -> io::Result<Self> {
-        Ok(Self::parse(&String::from_utf8_lossy(&fs::read(root.join("proc/interrupts"))?)))
+        Ok(Self::parse(&files::read(root.join("proc/interrupts"))?))
     }
 
     pub fn parse(text: &str) -> Self {

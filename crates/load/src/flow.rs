@@ -8,8 +8,8 @@ use corewise_model::tally::RequestOutcome;
 use corewise_workload::Class;
 use corewise_workload::source::{Activity, NextMove, ScheduledRequest};
 
-/// In place of the level found by a client that the last turn left over. Such clients all enter at once, so each is taken to
-/// have found the others. The level that it found earlier may be that of another load.
+/// Marks a client that was already waiting when this turn began, in place of the level that it found. All such clients enter
+/// at once, so each counts as having found the others. Their number is known only by the time of the first response.
 const LEFT_OVER: u16 = u16::MAX;
 
 /// Where a turn is in its measured interval.
@@ -27,6 +27,8 @@ pub struct FlowTracker {
     tables: Vec<Vec<usize>>,
     /// The active clients. The recorder is told of those from the warm-up when the interval begins.
     active: usize,
+    /// The level that each client found on becoming active.
+    levels_found: Vec<u16>,
     /// How many clients the last turn left over.
     left_over: usize,
     phase: Phase,
@@ -41,7 +43,15 @@ impl FlowTracker {
             own.chain((!class.derived).then_some(0)).collect()
         };
         let (recorder, tables) = (FlowRecorder::new(spec), classes.iter().map(tables).collect());
-        Self { recorder, tables, active: 0, left_over: 0, phase: Phase::Before, elapsed: Duration::ZERO }
+        Self {
+            recorder,
+            tables,
+            active: 0,
+            levels_found: Vec::new(),
+            left_over: 0,
+            phase: Phase::Before,
+            elapsed: Duration::ZERO,
+        }
     }
 
     /// Opens and closes the recorder as the interval's ends pass. Returns the recorder's time, or none in the warm-up.
@@ -62,16 +72,10 @@ impl FlowTracker {
         Some(self.elapsed + now.saturating_sub(window.start))
     }
 
-    /// Notes a request that is sent or waits for the server, and sets the level that its client found. `levels` holds
-    /// that for each client.
+    /// Notes a request that is sent or waits for the server, and sets the level that its client found.
     #[inline]
-    pub fn began(
-        &mut self,
-        request: &mut ScheduledRequest,
-        levels: &mut Vec<u16>,
-        now: Duration,
-        window: &Range<Duration>,
-    ) {
+    pub fn began(&mut self, request: &mut ScheduledRequest, now: Duration, window: &Range<Duration>) {
+        let levels = &mut self.levels_found;
         if request.client >= levels.len() {
             levels.resize(request.client + 1, 0);
         }
@@ -102,7 +106,7 @@ impl FlowTracker {
     #[inline]
     pub fn ended(&mut self, next_move: NextMove, now: Duration, window: &Range<Duration>) {
         if next_move == NextMove::SamePage || (next_move == NextMove::NextPage && now < window.end) {
-            self.advance(now, window).into_iter().for_each(|time| self.recorder.proceed(time));
+            self.advance(now, window).into_iter().for_each(|time| self.recorder.stay_active(time));
             return;
         }
         match self.advance(now, window) {
@@ -149,13 +153,13 @@ mod tests {
     #[test]
     fn a_client_from_the_last_turn_has_found_the_queue_that_this_turn_began_with() {
         let (now, window) = (Duration::ZERO, Duration::ZERO..Duration::from_secs(1));
-        let (mut tracker, mut levels) = (FlowTracker::new(&FlowSpec::default(), &[]), vec![2]);
+        let mut tracker = FlowTracker { levels_found: vec![2], ..FlowTracker::new(&FlowSpec::default(), &[]) };
         tracker.tables.push(vec![0]);
         let mut requests = Vec::from_iter((0..20).map(|client| {
             let activity = if client == 0 { Activity::Resumes } else { Activity::Refills };
             ScheduledRequest { activity, ..ScheduledRequest::new(now, 0, None, client, client) }
         }));
-        requests.iter_mut().for_each(|request| tracker.began(request, &mut levels, now, &window));
+        requests.iter_mut().for_each(|request| tracker.began(request, now, &window));
         tracker.record(0, requests[0].level_found, RequestOutcome::Ok(window.end));
         assert_eq!(tracker.finish().latencies[0].by_level[0].0, 19);
     }

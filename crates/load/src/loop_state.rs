@@ -19,14 +19,13 @@ pub struct LoopState {
     pub sink: Option<ResponseSink>,
     pub throttle: Throttle,
     pub fastest_handshake: Option<Duration>,
-    pub levels_found: Vec<u16>,
 }
 
 impl LoopState {
     pub fn new(job: &GeneratorJob, max_connections: usize) -> io::Result<Self> {
         let (pool, poller) = (Pool::new(job.connector(max_connections)), Poller::new()?);
-        let (sink, throttle, fastest_handshake, levels_found) = Default::default();
-        Ok(Self { pool, poller, sink, throttle, fastest_handshake, levels_found })
+        let (sink, throttle, fastest_handshake) = Default::default();
+        Ok(Self { pool, poller, sink, throttle, fastest_handshake })
     }
 }
 

@@ -189,9 +189,9 @@ impl Recorder {
 
     /// Notes for the flow that a request is sent, or waits for the server. See [`FlowTracker::began`].
     #[inline]
-    pub fn began(&mut self, request: &mut ScheduledRequest, levels: &mut Vec<u16>, now: Duration) {
+    pub fn began(&mut self, request: &mut ScheduledRequest, now: Duration) {
         if let Some(flow) = &mut self.flow {
-            flow.began(request, levels, now, &self.window);
+            flow.began(request, now, &self.window);
         }
     }
 

@@ -3,6 +3,7 @@
 use corewise_model::slo::Slo;
 use corewise_model::timeline::TimelinePoint;
 use corewise_model::units::{Share, readable_number};
+use corewise_stats::paired;
 
 use crate::format::{cpu_share, milliseconds, or_dash};
 use crate::trial::Metric;
@@ -29,8 +30,7 @@ fn figures(point: &TimelinePoint, slos: &[Slo]) -> [(String, Option<f64>, String
 pub fn live_line(points: &[TimelinePoint], slos: &[Slo]) -> Option<String> {
     let (statistic, end) = (Metric::overall(slos).statistic, points.last()?.second + 1.0);
     let mean = |figure: fn(&TimelinePoint) -> Option<f64>| {
-        let known = Vec::from_iter(points.iter().filter_map(figure));
-        (!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64)
+        Some(paired::mean(points.iter().filter_map(figure))).filter(|mean| !mean.is_nan())
     };
     let latency = |point: &&TimelinePoint| point.latency_ms.get(statistic).unwrap_or_default();
     let all = TimelinePoint {

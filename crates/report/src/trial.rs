@@ -10,6 +10,7 @@ use corewise_model::slo::{Clause, Slo, SloCondition, Statistic};
 use corewise_model::trial::{Trial, TrialOutcome, TrialPurpose};
 use corewise_model::units::{Share, readable_number, readable_time};
 use corewise_model::verdict::Verdict;
+use corewise_stats::paired::mean;
 
 use crate::format::{cpu_share, plural};
 
@@ -83,7 +84,7 @@ pub fn in_groups<T: Clone>(mut readings: Vec<(f64, T)>) -> Vec<(f64, Vec<T>)> {
     readings.sort_by(|one, other| one.0.total_cmp(&other.0));
     let group = |group: &[(f64, T)]| {
         let (places, values): (Vec<f64>, Vec<T>) = group.iter().cloned().unzip();
-        (places.iter().sum::<f64>() / places.len() as f64, values)
+        (mean(places), values)
     };
     readings.chunks(readings.len().div_ceil(MAX_GROUPS).max(1)).map(group).collect()
 }

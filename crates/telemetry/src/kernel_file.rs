@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-/// Reads a kernel file lossily, since the names of programs and files in it can be any bytes.
+/// The error names the file.
 pub fn read(path: impl AsRef<Path>) -> Result<String, String> {
-    let bytes = std::fs::read(&path).map_err(|error| format!("{}: {error}", path.as_ref().display()))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    corewise_host::files::read(&path).map_err(|error| format!("{}: {error}", path.as_ref().display()))
 }
 
 /// Parses a counter. Only integers are accepted, so that no derived value is infinite or NaN.

@@ -97,7 +97,7 @@ pub fn memory(harness: &Harness) -> BenchResult<()> {
     // nginx closes idle connections when few of its slots are free.
     let nginx = harness.start("nginx", &[("connections", "12000")])?;
     for (connections, seconds, target) in [(64, 3, 32.0), (64, 30, 32.0), (10_000, 5, 200.0)] {
-        let (json, run) = harness.corewise(&format!("load {} -c {connections} -d {seconds}", nginx.address))?;
+        let (json, run) = harness.corewise_memory(&format!("load {} -c {connections} -d {seconds}", nginx.address))?;
         let (responses, mib) = (number(&json, "/requests/ok")?, run.memory_mib);
         println!(
             "{connections} connections, {responses} responses: {mib:.1} MiB, target {target}: {}",
@@ -117,7 +117,7 @@ pub fn users(harness: &Harness) -> BenchResult<()> {
     )?;
     let nginx = harness.start("nginx", &[("connections", "12000")])?;
     let load = "--workload users.toml --set workload.connections=1 --users 10000 --warmup 12 -d 8";
-    let (json, run) = harness.corewise(&format!("load {} {load}", nginx.address))?;
+    let (json, run) = harness.corewise_memory(&format!("load {} {load}", nginx.address))?;
     let (rate, busy, mib) =
         (number(&json, "/rate/achieved")?, number(&json, "/generator_cpu")? * 100.0, run.memory_mib);
     let met = met_or_missed(mib < 300.0 && json["verdict"] == "pass");

@@ -29,6 +29,11 @@ pub struct Harness {
 pub struct Usage {
     pub output: String,
     pub cpu: Duration,
+}
+
+/// The most memory that a program and its children have held.
+#[derive(Default)]
+pub struct PeakMemory {
     /// The sum of each process's peak, in which a page that they share counts for each.
     pub resident_mib: f64,
     /// The same with such a page counted once.
@@ -64,6 +69,11 @@ impl Harness {
 
     /// Runs a command line on the generator's core.
     pub fn run_measured(&self, line: &str) -> BenchResult<Usage> {
+        self.run_watched(line, |_| ())
+    }
+
+    /// `watch` gets its process id five times a second.
+    fn run_watched(&self, line: &str, mut watch: impl FnMut(i32)) -> BenchResult<Usage> {
         let children_cpu = || -> BenchResult<Duration> {
             let stat = Process::myself()?.stat()?;
             Ok(Duration::from_secs_f64((stat.cutime + stat.cstime) as f64 / procfs::ticks_per_second() as f64))
@@ -75,30 +85,42 @@ impl Harness {
             .args(shell_words::split(line)?)
             .current_dir(self.folder.path());
         let mut child = command.stdout(std::fs::File::create(&log)?).stderr(Stdio::null()).spawn()?;
-        let (mut resident_mib, mut memory_mib) = (0.0_f64, 0.0_f64);
         let began = Instant::now();
         while child.try_wait()?.is_none() {
             if began.elapsed() > TIMEOUT {
                 child.kill()?;
                 return Err(format!("{line} does not end").into());
             }
-            let each: Vec<_> = process::tree(&[child.id().cast_signed()]).into_iter().filter_map(memory).collect();
-            resident_mib = resident_mib.max(each.iter().map(|(peak, _)| peak).sum());
-            memory_mib = memory_mib.max(each.iter().map(|(peak, of_others)| peak - of_others).sum());
+            watch(child.id().cast_signed());
             std::thread::sleep(Duration::from_millis(200));
         }
         let output = std::fs::read_to_string(log)?;
         if output.is_empty() {
             return Err(format!("no output from {line}; try: scripts/install-packages nginx wrk nghttp2-client").into());
         }
-        Ok(Usage { output, cpu: children_cpu()? - before, resident_mib, memory_mib })
+        Ok(Usage { output, cpu: children_cpu()? - before })
     }
 
     pub fn corewise(&self, arguments: &str) -> BenchResult<(Value, Usage)> {
+        let usage = self.run_measured(&self.corewise_line(arguments))?;
+        Ok((serde_json::from_str(&usage.output)?, usage))
+    }
+
+    /// Reading the memory takes milliseconds from one of the two cores, so this is not for measuring lag or speed.
+    pub fn corewise_memory(&self, arguments: &str) -> BenchResult<(Value, PeakMemory)> {
+        let mut peak = PeakMemory::default();
+        let usage = self.run_watched(&self.corewise_line(arguments), |pid| {
+            let each: Vec<_> = process::tree(&[pid]).into_iter().filter_map(memory).collect();
+            peak.resident_mib = peak.resident_mib.max(each.iter().map(|(peak, _)| peak).sum());
+            peak.memory_mib = peak.memory_mib.max(each.iter().map(|(peak, of_others)| peak - of_others).sum());
+        })?;
+        Ok((serde_json::from_str(&usage.output)?, peak))
+    }
+
+    fn corewise_line(&self, arguments: &str) -> String {
         // Within its one CPU it cannot tell that the server is elsewhere.
         let apart = format!("--server-cpus {} --generator-cpus {}", self.server_cpu, self.generator_cpu);
-        let usage = self.run_measured(&format!("{} {arguments} {apart} --json", shell_words::quote(COREWISE)))?;
-        Ok((serde_json::from_str(&usage.output)?, usage))
+        format!("{} {arguments} {apart} --json", shell_words::quote(COREWISE))
     }
 
     /// The result and the exit code of a command that has the whole machine.

@@ -29,21 +29,27 @@ fn log(seconds: u32) -> BenchResult<String> {
 
 pub fn replay(harness: &Harness) -> BenchResult<()> {
     let nginx = harness.start("nginx", &[])?;
-    let play = |seconds| -> BenchResult<f64> {
-        let (json, run) = harness.corewise(&format!("replay {seconds}.log --to {} --speed {SPEED}x", nginx.address))?;
+    let line = |seconds: u32| format!("replay {seconds}.log --to {} --speed {SPEED}x", nginx.address);
+    let play = || -> BenchResult<f64> {
+        let (json, _) = harness.corewise(&line(SECONDS))?;
         let [ok, rate, lag, busy] =
             ["/requests/ok", "/rate/achieved", "/lag_ms/p99", "/generator_cpu"].map(|key| number(&json, key));
-        let (ok, rate, lag, busy, mib) = (ok?, rate?, lag?, busy? * 100.0, run.memory_mib);
-        println!("{ok} ok at {rate:.0}/s, lag p99 {lag:.3} ms, one core {busy:.0}% busy, {mib:.0} MiB with the import");
-        Ok(if ok == f64::from(RATE * seconds) { lag } else { f64::INFINITY })
+        let (ok, rate, lag, busy) = (ok?, rate?, lag?, busy? * 100.0);
+        println!("{ok} ok at {rate:.0}/s, lag p99 {lag:.3} ms, one core {busy:.0}% busy");
+        Ok(if ok == f64::from(RATE * SECONDS) { lag } else { f64::INFINITY })
     };
     for seconds in [SECONDS, 5 * SECONDS] {
         std::fs::write(harness.folder.path().join(format!("{seconds}.log")), log(seconds)?)?;
     }
-    let lag = median((0..ROUNDS).map(|_| play(SECONDS)).collect::<BenchResult<Vec<_>>>()?);
+    let lag = median((0..ROUNDS).map(|_| play()).collect::<BenchResult<Vec<_>>>()?);
     println!(
         "{RATE} requests/s: lag p99 {lag:.3} ms in the median round, target under 1 ms: {}",
         met_or_missed(lag < 1.0)
     );
-    play(5 * SECONDS).map(drop)
+    let (json, peak) = harness.corewise_memory(&line(5 * SECONDS))?;
+    println!(
+        "{} ok of a log five times as long, in {:.0} MiB with the import",
+        json["requests"]["ok"], peak.memory_mib
+    );
+    Ok(())
 }

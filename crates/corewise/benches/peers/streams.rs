@@ -177,7 +177,8 @@ pub fn streams(harness: &Harness) -> BenchResult<()> {
     drop(server);
 
     let server = known(harness, move |_| events(ms(0), ms(1000), ["x"; 12]))?;
-    let (json, usage) = harness.corewise(&format!("load {} -R 1000 --hold 10s --warmup 10s -d 10", server.url()))?;
+    let (json, usage) =
+        harness.corewise_memory(&format!("load {} -R 1000 --hold 10s --warmup 10s -d 10", server.url()))?;
     let (open, memory) = (all_ok(&json).and(number(&json, "/streams/mean_open"))?, usage.resident_mib);
     println!("{open:.0} open streams: {memory:.0} MiB, target 200 MiB: {}", met_or_missed(memory < 200.0));
     Ok(())

@@ -106,7 +106,8 @@ impl ExperimentBuilder {
                 redactor.url(&format!("{scheme}{}", &url[url::Position::AfterScheme..]))
             }
             Target::Stack(stack) if stack.name() == BUILTIN_STACK => "the built-in server".to_owned(),
-            Target::Command(stack) | Target::Stack(stack) | Target::Containers(stack) => stack.name().to_owned(),
+            Target::Stack(stack) => folder_name(stack.name()),
+            Target::Command(stack) | Target::Containers(stack) => stack.name().to_owned(),
         };
         let name = name.map(|name| name + ": ").unwrap_or_default();
         let protocol = match study.protocol() {
@@ -213,6 +214,12 @@ pub fn containers(setup: &DeploymentSetup) -> Option<&ContainerDeployment> {
 pub fn shown_settings(study: &Study, setup: &DeploymentSetup, redactor: &mut Redactor) -> Settings {
     let resolved = setup.server.stack();
     resolved.map(|it| study.shown_settings(Some(it.stack()), it.settings(), redactor)).unwrap_or_default()
+}
+
+/// A stack's name as it was given, or its folder's own name if that was only `.` or `..`.
+fn folder_name(given: &str) -> String {
+    let own = || Some(Path::new(given).canonicalize().ok()?.file_name()?.to_string_lossy().into_owned());
+    Path::new(given).file_name().is_none().then(own).flatten().unwrap_or_else(|| given.to_owned())
 }
 
 /// The stacks of the candidates and the target. A faulty one is left out here, and refused when it is deployed.

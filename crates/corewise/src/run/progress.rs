@@ -82,6 +82,11 @@ impl Progress {
             self.line(stage.title());
         }
         self.stage = spec.stage;
+        // Only a comparison inspects several deployments in one round, and it does so after its budget.
+        let was_inspecting = self.shown.is_some_and(|(_, purpose)| purpose == TrialPurpose::Inspect);
+        if spec.purpose == TrialPurpose::Inspect && round.len() > 1 && !was_inspecting {
+            self.line("Finding where the added CPU time goes, which takes up to half the budget more");
+        }
         self.unshown.clear();
         if round.len() == 1 && spec.deployment != self.heading && is_new(&spec.deployment) {
             self.line(&printable(&format!("   {}", spec.deployment)));

@@ -72,8 +72,6 @@ pub struct EventLoop<'a> {
     ends_when_sent: bool,
     /// Requests that wait for a connection. They are taken from the workload early only for a flow to count them.
     waiting: VecDeque<ScheduledRequest>,
-    /// The level of the flow that each client found on becoming active.
-    levels_found: Vec<u16>,
     started_late: Duration,
     /// Whether a request has timed out in this turn.
     has_timeout: bool,
@@ -170,7 +168,7 @@ impl EventLoop<'_> {
     fn take(&mut self) -> Option<ScheduledRequest> {
         self.waiting.pop_front().or_else(|| {
             let mut request = self.sink.source.take(self.pacer.now, self.recorder.window.end)?;
-            self.recorder.began(&mut request, &mut self.levels_found, self.pacer.now);
+            self.recorder.began(&mut request, self.pacer.now);
             Some(request)
         })
     }
@@ -189,7 +187,7 @@ impl EventLoop<'_> {
             && let Some(mut request) = self.sink.source.take(now, end)
         {
             let scheduled_at = request.scheduled_at;
-            self.recorder.began(&mut request, &mut self.levels_found, scheduled_at);
+            self.recorder.began(&mut request, scheduled_at);
             self.waiting.push_back(request);
         }
     }

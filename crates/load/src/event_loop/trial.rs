@@ -37,7 +37,7 @@ impl<'a> EventLoop<'a> {
         state: LoopState,
         stop: &'a StopFlags,
     ) -> io::Result<Self> {
-        let LoopState { mut pool, mut poller, mut sink, throttle, mut fastest_handshake, levels_found } = state;
+        let LoopState { mut pool, mut poller, mut sink, throttle, mut fastest_handshake } = state;
         let (load, share, seed) = (trial.spec.load, trial.assignment.share, trial.spec.seed);
         let (size, addresses, mut read_buffer) =
             (job.initial_pool_size(&trial), &job.target.addresses, vec![0; BUFFER_BYTES]);
@@ -90,7 +90,6 @@ impl<'a> EventLoop<'a> {
             unflushed: None,
             ends_when_sent: trial.spec.ends_when_sent(),
             waiting: VecDeque::new(),
-            levels_found,
             started_late: Duration::ZERO,
             has_timeout: false,
             share,
@@ -116,7 +115,7 @@ impl<'a> EventLoop<'a> {
 
     /// Ends the trial. `cpus` are the thread's, for the result.
     pub fn finish(self, cpus: CpuList) -> io::Result<(Measurement, LoopState)> {
-        let Self { job, mut sink, mut pool, pacer: Pacer { now, cpu, poller, .. }, throttle, levels_found, .. } = self;
+        let Self { job, mut sink, mut pool, pacer: Pacer { now, cpu, poller, .. }, throttle, .. } = self;
         let (host, busy, started_late) = (job.host.clone(), cpu.busy(), Span(self.started_late));
         let stats = |lag| EventLoopStats { host, cpus, lag, busy, cpu_wait: cpu.cpu_wait(), started_late };
         let mut measurement = self.recorder.finish(stats);
@@ -131,6 +130,6 @@ impl<'a> EventLoop<'a> {
         measurement.halt = sink.source.halt().cloned();
         measurement.fidelity = sink.source.finish()?;
         let fastest_handshake = self.admission.growth.fastest_handshake();
-        Ok((measurement, LoopState { pool, poller, sink: Some(sink), throttle, fastest_handshake, levels_found }))
+        Ok((measurement, LoopState { pool, poller, sink: Some(sink), throttle, fastest_handshake }))
     }
 }

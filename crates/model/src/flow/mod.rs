@@ -16,6 +16,9 @@ pub use self::levels::{MAX_LEVEL, active_at, level_of};
 pub use self::recorder::FlowRecorder;
 use crate::units::Span;
 
+/// A count of arrivals or departures differs clearly from another at this many standard deviations.
+pub const CLEAR_DEVIATIONS: f64 = 3.0;
+
 /// What a question wants to know of a trial's flow.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FlowSpec {

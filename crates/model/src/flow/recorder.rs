@@ -2,11 +2,8 @@
 
 use std::time::Duration;
 
-use super::{ClassLatencies, Flow, FlowSpec, LatencyCounts, LevelCounts, level_of};
+use super::{CLEAR_DEVIATIONS, ClassLatencies, Flow, FlowSpec, LatencyCounts, LevelCounts, level_of};
 use crate::units::rounded;
-
-/// A queue has grown if the arrivals exceed the departures by this many standard deviations.
-const CLEAR_GROWTH: f64 = 3.0;
 
 pub struct FlowRecorder {
     active: usize,
@@ -15,9 +12,10 @@ pub struct FlowRecorder {
     /// Whether clients can become active.
     is_open: bool,
     levels: Vec<LevelCounts>,
-    /// The responses after which the client stayed active: by level, and in all, also while closed.
-    continued: (Vec<f64>, f64),
-    /// The clients that have ceased to be active, also while closed.
+    /// The responses after which the client stayed active, by level.
+    stayed_by_level: Vec<f64>,
+    /// All such responses, and the clients that have ceased to be active. These two also count while closed.
+    stayed: f64,
     finished: f64,
     /// The class of each table, and its latencies by level.
     tables: Vec<(Option<String>, Vec<LatencyCounts>)>,
@@ -33,7 +31,8 @@ impl FlowRecorder {
             now: Duration::ZERO,
             is_open: false,
             levels: Vec::new(),
-            continued: Default::default(),
+            stayed_by_level: Vec::new(),
+            stayed: 0.0,
             finished: 0.0,
             tables,
         }
@@ -63,23 +62,28 @@ impl FlowRecorder {
 
     /// A client has had a response, and stays active for its next request.
     #[inline]
-    pub fn proceed(&mut self, now: Duration) {
-        self.continued.1 += 1.0;
+    pub fn stay_active(&mut self, now: Duration) {
+        self.stayed += 1.0;
         if self.advance(now).is_some() {
-            *at(&mut self.continued.0, level_of(self.active)) += 1.0;
+            *at(&mut self.stayed_by_level, level_of(self.active)) += 1.0;
         }
     }
 
     #[inline]
     pub fn depart(&mut self, now: Duration) {
         self.advance(now).into_iter().for_each(|counts| counts.departures += 1.0);
-        self.withdraw(now);
+        self.deactivate();
     }
 
     /// A client that has more to send stops because its turn is over. That is not counted as a departure.
     #[inline]
     pub fn withdraw(&mut self, now: Duration) {
         self.advance(now);
+        self.deactivate();
+    }
+
+    #[inline]
+    fn deactivate(&mut self) {
         (self.active, self.finished) = (self.active.saturating_sub(1), self.finished + 1.0);
     }
 
@@ -108,11 +112,11 @@ impl FlowRecorder {
             .levels
             .iter()
             .fold([0.0; 2], |[arrivals, departures], it| [arrivals + it.arrivals, departures + it.departures]);
-        if arrivals - departures > CLEAR_GROWTH * arrivals.sqrt() {
-            let responses_each = 1.0 + self.continued.1 / self.finished.max(1.0);
+        if arrivals - departures > CLEAR_DEVIATIONS * arrivals.sqrt() {
+            let responses_each = 1.0 + self.stayed / self.finished.max(1.0);
             for (level, counts) in self.levels.iter_mut().enumerate() {
                 counts.departures =
-                    rounded((counts.departures + *at(&mut self.continued.0, level)) / responses_each, 5);
+                    rounded((counts.departures + *at(&mut self.stayed_by_level, level)) / responses_each, 5);
             }
         }
     }
@@ -171,7 +175,7 @@ mod tests {
             if response == responses {
                 recorder.close(now);
             }
-            if response < 100 * (size - 1) { recorder.proceed(now) } else { recorder.depart(now) }
+            if response < 100 * (size - 1) { recorder.stay_active(now) } else { recorder.depart(now) }
         }
         recorder.finish().levels.iter().map(|(_, counts)| counts.departures).sum()
     }

@@ -46,6 +46,11 @@ impl Interval {
         Self { estimate: self.estimate.map(&change), low: change(self.low), high: self.high.map(&change) }
     }
 
+    /// How far it extends from its estimate on average, as a share of that.
+    pub fn half_width(self) -> Option<f64> {
+        Some((self.high? - self.low) / 2.0 / self.estimate.filter(|&estimate| estimate > 0.0)?)
+    }
+
     /// Adds independent errors to the low and the high end, each a half-width on a log scale.
     pub fn widened(self, [below, above]: [f64; 2]) -> Self {
         let Some(centre) = self.estimate.filter(|estimate| estimate.is_normal()) else { return self };

@@ -51,7 +51,7 @@ pub fn proven_load(evidence: &Evidence) -> Option<f64> {
 }
 
 /// The clause on errors that is broken at any load: tenfold under half the throughput, down to a tenth of it or less. Trials
-/// that passed must be too small to have met an error at that share. The estimator gives such small trials little weight.
+/// that passed must be too small to have met an error at that share.
 pub fn broken_at_any_load<'a>(evidence: &Evidence<'a>) -> Option<&'a Clause> {
     let throughput = evidence.throughput();
     let light = || evidence.samples.iter().filter(|sample| sample.load.is_some_and(|load| load <= throughput / 2.0));

@@ -15,7 +15,6 @@ use super::found::Found;
 use super::nearby::near;
 use crate::doubts::{doubts_of, too_few_samples};
 use crate::driver::warm_up::WarmUp;
-use crate::estimate::resample::half_width;
 
 /// A confidence interval with a larger relative half-width gets a doubt.
 const MAX_HALF_WIDTH: f64 = 0.1;
@@ -88,7 +87,7 @@ fn prevailing(trials: &[&Trial], slo: &Slo) -> Vec<Doubt> {
 
 /// For a wide interval after a run of `seconds`. It names a budget only if sampling is the larger part.
 pub fn wide(capacity: Capacity, uncertainty: Option<Uncertainty>, seconds: f64) -> Option<Doubt> {
-    let Some((width, Uncertainty { sampling, wandering })) = half_width(capacity.interval).zip(uncertainty) else {
+    let Some((width, Uncertainty { sampling, wandering })) = capacity.interval.half_width().zip(uncertainty) else {
         let budget = rounded_budget(4.0 * seconds);
         return (capacity.limited_by == LimitedBy::Server).then(|| Doubt::wide_interval(None, budget, None));
     };

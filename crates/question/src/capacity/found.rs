@@ -69,7 +69,7 @@ impl<'a> Found<'a> {
     }
 
     /// How far the low end fell because the trials that passed above it were too short for their waits, on a log scale.
-    pub fn unproven(&self) -> f64 {
+    pub fn short_trial_error(&self) -> f64 {
         let passed = self.evidence.loads(Verdict::Pass).fold(0.0, f64::max);
         let both = self.model.zip(bounds::proven_load(&self.evidence));
         both.map_or(0.0, |(model, proven)| (model.low.min(passed) / proven).ln().max(0.0))

@@ -22,7 +22,6 @@ use self::found::Found;
 use crate::doubts::one_of_each_code;
 use crate::driver::warm_up::{Warming, readings};
 use crate::driver::{Driver, Focus};
-use crate::estimate::resample::half_width;
 use crate::estimate::sample::is_evidence;
 use crate::estimate::{Evidence, speed};
 use crate::{CapacityQuestion, Question, probe};
@@ -113,9 +112,9 @@ fn objective(found: &Found, speed: Option<&SpeedRecord>) -> SloCapacity {
         let sampling = if has_wandered { all.min(SAMPLING_FACTOR / requests.sqrt()) } else { all };
         Uncertainty { sampling: Share(sampling), wandering: Share((all * all - sampling * sampling).sqrt()) }
     };
-    let width = found.capacity.and_then(|capacity| half_width(capacity.interval));
+    let width = found.capacity.and_then(|capacity| capacity.interval.half_width());
     // Rounding to whole users widens an interval too, which no budget can change.
-    let uncertainty = width.and_then(|width| Some(split(half_width(found.model?)?.min(width))));
+    let uncertainty = width.and_then(|width| Some(split(found.model?.half_width()?.min(width))));
     SloCapacity { curve, curve_of: shown.map(Clause::to_string), uncertainty, ..found.objective() }
 }
 

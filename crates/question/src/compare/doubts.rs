@@ -9,7 +9,6 @@ use corewise_model::units::Share;
 use crate::capacity::doubts::{longer_budget, of_side};
 use crate::capacity::found::Found;
 use crate::driver::replicate::trials_of;
-use crate::estimate::resample::half_width;
 
 /// An undecided ratio with a larger relative half-width gets a doubt.
 const MAX_HALF_WIDTH: f64 = 0.03;
@@ -48,7 +47,7 @@ fn capped(named: &[(String, &Found)], by: LimitedBy) -> Option<Doubt> {
 /// that would make it about narrow enough. No budget narrows the `model_error`.
 pub fn wide(metric: Metric, ratio: Interval, model_error: f64, threshold: f64, seconds: f64) -> Option<Doubt> {
     let includes_threshold = ratio.high.is_some_and(|high| (ratio.low..=high).contains(&threshold));
-    let width = half_width(ratio).filter(|&width| includes_threshold && width > MAX_HALF_WIDTH)?;
+    let width = ratio.half_width().filter(|&width| includes_threshold && width > MAX_HALF_WIDTH)?;
     let sampling = (width * width - model_error * model_error).max(0.0).sqrt();
     let (budget, then) = longer_budget(seconds, sampling, MAX_HALF_WIDTH);
     let then = then.hypot(model_error);

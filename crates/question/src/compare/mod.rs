@@ -63,7 +63,7 @@ struct Comparison<'a> {
 impl Question for CompareQuestion {
     fn next(&self, history: &[Trial]) -> Vec<TrialSpec> {
         let driver = self.driver(history);
-        match (self.fatal_error(history), driver.proceed(&self.deployments())) {
+        match (self.fatal_error(history), driver.next_in_replicate(&self.deployments())) {
             (Some(_), _) => Vec::new(),
             (None, round) if !round.is_empty() => round,
             _ => Some(self.another_start(&driver))
@@ -228,7 +228,7 @@ impl CompareQuestion {
         doubts.extend(all.iter().filter_map(wide));
         let (starts, pairs) =
             (all.iter().map(|it| it.paired.starts).min()?, all.iter().map(|it| it.paired.rounds()).min());
-        let ended_early = driver.proceed(&self.deployments()).is_empty()
+        let ended_early = driver.next_in_replicate(&self.deployments()).is_empty()
             && !self.another_start(driver).is_empty()
             && self.is_clear(driver);
         doubts.extend(

@@ -49,7 +49,7 @@ fn groups(others: &[Deployment]) -> Vec<&[Deployment]> {
 impl Driver<'_> {
     /// The next round of measuring `deployments`, each of which is to be compared with the first. Empty at the end.
     pub fn next(&self, deployments: &[Deployment]) -> Vec<TrialSpec> {
-        Some(self.proceed(deployments))
+        Some(self.next_in_replicate(deployments))
             .filter(|round| !round.is_empty())
             .unwrap_or_else(|| self.start_next(deployments))
     }
@@ -104,7 +104,7 @@ impl Driver<'_> {
 
     /// The next round of the last replicate. Empty if that is over. Those groups of `all` that have not begun keep their
     /// shares of the budget.
-    pub fn proceed(&self, all: &[Deployment]) -> Vec<TrialSpec> {
+    pub fn next_in_replicate(&self, all: &[Deployment]) -> Vec<TrialSpec> {
         let all_groups = groups(all.get(1..).unwrap_or_default());
         let waiting =
             all_groups.iter().filter_map(|group| group.first()).filter(|it| trials_of(&self.history, it).is_empty());

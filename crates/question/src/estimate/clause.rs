@@ -9,6 +9,7 @@ use corewise_model::tally::Tally;
 use super::excess::{Excess, Residual, recurring_stalls};
 use super::inferred::LatencyRow;
 use super::queue::{Arrivals, Queue, Totals, middle};
+use super::resample::Draw;
 use super::sample::Sample;
 
 /// A level with fewer requests than this borrows from its neighbours, whose latencies are scaled by Little's law. They
@@ -35,6 +36,8 @@ pub struct ClauseModel<'a> {
     borrowed: Vec<Used>,
     /// The number of levels at which departures are counted.
     counted_levels: usize,
+    /// See [`class_error`].
+    class_error: f64,
 }
 
 /// The load at which a clause breaks: by its steady causes alone, which are queueing and failed requests, and in all.
@@ -55,7 +58,9 @@ impl<'a> ClauseModel<'a> {
         let rows = samples.iter().flat_map(|sample| &sample.clauses[index].1);
         rows.for_each(|row| pooled[row.level.min(MAX_LEVEL)].push(row));
         let (used, borrowed): (Vec<_>, _) = (samples.iter().map(of_sample).collect(), borrowed(condition, &pooled));
-        let mut model = Self { samples, arrivals, condition, used, borrowed, counted_levels: MAX_LEVEL + 1 };
+        let class_error = class_error(samples, index, condition);
+        let mut model =
+            Self { samples, arrivals, condition, used, borrowed, counted_levels: MAX_LEVEL + 1, class_error };
         let is_mean = matches!(condition, SloCondition::Latency(Statistic::Mean, _));
         let most_miss = if is_mean { 2.0 } else { most_used(condition) / 2.0 };
         let values = model.values(&vec![1.0; samples.len()]);
@@ -93,11 +98,11 @@ impl<'a> ClauseModel<'a> {
         fit(self.counted_levels).or_else(|| fit(MAX_LEVEL + 1))
     }
 
-    /// Searches from `least` to `most`. A clause that is broken at the least load has a limit of zero. There is a
-    /// weight for each sample, and `quantile` is that of [`Excess::fit`]. `saturates` says whether a queue that grows without
-    /// limit breaks this clause.
-    pub fn limit(&self, weights: &[f64], quantile: f64, (least, most): (f64, f64), saturates: bool) -> Limit {
-        let values = self.values(weights);
+    /// Searches from `least` to `most`. A clause that is broken at the least load has a limit of zero. `draw` has a
+    /// weight for each sample. `saturates` says whether a queue that grows without limit breaks this clause.
+    pub fn limit(&self, draw: &Draw, (least, most): (f64, f64), saturates: bool) -> Limit {
+        let Draw { ref weights, quantile, deviation } = *draw;
+        let (values, luck) = (self.values(weights), (deviation * self.class_error).exp());
         let [queue, cautious] =
             [false, true].map(|is_cautious| saturates.then(|| self.queue(weights, is_cautious)).flatten());
         let by = |queue: &Option<Queue>, load| queue.as_ref().map_or(0.0, |queue| queue.mean(load, &values).0);
@@ -115,11 +120,22 @@ impl<'a> ClauseModel<'a> {
         }
         let excess = Excess::fit(&residuals, most_used(self.condition), quantile);
         let stalls = recurring_stalls(&residuals);
-        let of_queue = crossing(predicted, least, most);
-        let full =
-            crossing(|load| by(&cautious, load).max(predicted(load) + excess.at(load).max(stalls)), least, of_queue);
+        let of_queue = crossing(|load| luck * predicted(load), least, most);
+        let in_all = |load| by(&cautious, load).max(predicted(load) + excess.at(load).max(stalls));
+        let full = crossing(|load| luck * in_all(load), least, of_queue);
         Limit { steady: if matches!(self.condition, SloCondition::Errors(_)) { full } else { of_queue }, full }
     }
+}
+
+/// The standard error, on a log scale, that a clause's use of its budget has because only some clients send its class. A
+/// percentile rests on the few of those that miss, and resampling cannot show the misses that they happened not to have.
+fn class_error(samples: &[Sample], index: usize, condition: SloCondition) -> f64 {
+    let open = || samples.iter().filter(|sample| sample.load.is_some());
+    let own: f64 = open().map(|sample| sample.clauses[index].0.scheduled() as f64).sum();
+    let clients: f64 = open().flat_map(|sample| &sample.levels).map(|(_, counts)| counts.arrivals).sum();
+    let is_mean = matches!(condition, SloCondition::Latency(Statistic::Mean, _));
+    let variance_of_one = if is_mean { 1.0 } else { most_used(condition) };
+    (variance_of_one * (1.0 / own.max(1.0) - 1.0 / clients.max(1.0))).clamp(0.0, 1.0).sqrt()
 }
 
 /// The budget of a percentile that a trial's stalls would use at any load. What they add to a mean grows with the load, as

@@ -6,7 +6,7 @@ use corewise_model::load::LoadUnit;
 use corewise_model::results::Interval;
 
 use super::clause::Limit;
-use super::resample::{Resampled, half_width};
+use super::resample::Resampled;
 use super::sample::{self, Sample};
 use super::speed;
 
@@ -53,7 +53,7 @@ impl ErrorModel {
     }
 
     pub fn interval(self, limits: &Resampled<Limit>) -> Interval {
-        let chance = half_width(limits.map(|limit| limit.steady).interval()).unwrap_or(0.0);
+        let chance = limits.map(|limit| limit.steady).interval().half_width().unwrap_or(0.0);
         let loss = 1.0 - limits.point.full / limits.point.steady;
         let share = ramp(loss / chance, EXCESS_COUNTS);
         let resampled = limits.map(|limit| limit.steady + share * (limit.full - limit.steady)).interval();

@@ -206,8 +206,9 @@ impl Estimator<'_> {
     pub fn limits(&self, draw: &Draw) -> Vec<Limit> {
         let samples = self.evidence.samples.iter().zip(&self.nearness);
         let weights = Vec::from_iter(samples.map(|(sample, nearness)| nearness * draw.weights[sample.block]));
+        let draw = Draw { weights, ..*draw };
         let limit = |BoundedClause { model, saturates, ceiling }: &BoundedClause| {
-            let Limit { steady, full } = model.limit(&weights, draw.quantile, self.range, *saturates);
+            let Limit { steady, full } = model.limit(&draw, self.range, *saturates);
             Limit { steady: steady.min(*ceiling), full: full.min(*ceiling) }
         };
         self.clauses.iter().map(limit).collect()

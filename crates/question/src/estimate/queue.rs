@@ -4,7 +4,7 @@
 //! departure and the known rate of arrival give the share of clients that find each number, under any load. That is exact
 //! at the load that was measured, whatever the server is like, and close at loads near it.
 
-use corewise_model::flow::{LevelCounts, MAX_LEVEL, active_at};
+use corewise_model::flow::{CLEAR_DEVIATIONS, LevelCounts, MAX_LEVEL, active_at};
 
 /// Neighbouring levels share one rate until they have this share of the departures, and at least this many.
 const MIN_BIN_SHARE: f64 = 0.05;
@@ -12,8 +12,6 @@ const MIN_BIN_DEPARTURES: f64 = 25.0;
 /// The highest levels share one rate up to this share of the departures, unless it clearly changes among them. That rate
 /// also stands for the levels that never occurred, so it has to be the most precise.
 const TOP_SHARE: f64 = 0.5;
-/// A count differs clearly from what was expected at this many standard deviations.
-const CLEAR: f64 = 3.0;
 /// A cautious fit follows a rate that falls among the highest levels by this many standard deviations.
 const FALLS: f64 = 1.2;
 
@@ -102,7 +100,7 @@ impl Queue {
             let (lower, upper) = (sum(&bins[top..middle]), sum(&bins[middle..]));
             let change = (upper.departure_rate() / lower.departure_rate()).ln()
                 / (1.0 / lower.departures + 1.0 / upper.departures).sqrt();
-            if upper.departures >= MIN_BIN_DEPARTURES && (change > CLEAR || is_cautious && change < -FALLS) {
+            if upper.departures >= MIN_BIN_DEPARTURES && (change > CLEAR_DEVIATIONS || is_cautious && change < -FALLS) {
                 top = middle;
             }
         }
@@ -111,7 +109,8 @@ impl Queue {
         // Arrivals are taken as Poisson, which removes their luck, unless they clearly are not: uniform ones, or bursts.
         let squares: f64 =
             bins.iter().map(|(_, bin)| (bin.arrivals - bin.expected).powi(2) / (bin.expected + 1.0)).sum();
-        let trust = (1.0 - (bins.len() as f64).sqrt().mul_add(2.0 * CLEAR, bins.len() as f64) / squares).max(0.0);
+        let trust =
+            (1.0 - (bins.len() as f64).sqrt().mul_add(2.0 * CLEAR_DEVIATIONS, bins.len() as f64) / squares).max(0.0);
         let mut rates = Vec::new();
         for (end, bin) in &bins {
             rates.resize(

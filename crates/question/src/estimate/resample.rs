@@ -6,6 +6,7 @@
 use corewise_model::results::Interval;
 use corewise_stats::paired::{mean, student_t};
 use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
 use rand_pcg::Pcg64Mcg;
 
 /// The number of blocks that a run is cut into by time.
@@ -25,19 +26,22 @@ pub struct Draw {
     pub weights: Vec<f64>,
     /// Where in its posterior to take a parameter that the trials leave open.
     pub quantile: f64,
+    /// A standard normal number, for an error that weighting the blocks does not show.
+    pub deviation: f64,
 }
 
 impl Draw {
     /// The trials as they are.
     pub fn plain(blocks: usize) -> Self {
-        Self { weights: vec![1.0; blocks], quantile: 0.5 }
+        Self { weights: vec![1.0; blocks], quantile: 0.5, deviation: 0.0 }
     }
 
     pub fn random(blocks: usize, seed: u64) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         let drawn: Vec<_> = (0..blocks).map(|_| -(1.0 - random.random::<f64>()).ln()).collect();
         let mean = mean(drawn.iter().copied());
-        Self { weights: drawn.into_iter().map(|weight| weight / mean).collect(), quantile: random.random() }
+        let weights = drawn.into_iter().map(|weight| weight / mean).collect();
+        Self { weights, quantile: random.random(), deviation: random.sample(StandardNormal) }
     }
 }
 
@@ -96,9 +100,4 @@ impl Resampled<f64> {
             high: Some(end(high)).filter(|high| high.is_finite()),
         }
     }
-}
-
-/// How far an interval extends from its estimate on average, as a share of that.
-pub fn half_width(interval: Interval) -> Option<f64> {
-    Some((interval.high? - interval.low) / 2.0 / interval.estimate.filter(|&estimate| estimate > 0.0)?)
 }

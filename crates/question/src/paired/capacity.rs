@@ -64,8 +64,8 @@ impl Paired<'_> {
         }
         let [under, over] = found.map(Found::interval);
         let paired = under.estimate.and(over.estimate).and_then(|_| self.paired_ratio(found, search));
-        let unproven = [found[1], found[0]].map(Found::unproven);
-        let paired = paired.map(|(ratio, model_error)| (ratio.widened(unproven), model_error));
+        let of_short_trials = [found[1], found[0]].map(Found::short_trial_error);
+        let paired = paired.map(|(ratio, model_error)| (ratio.widened(of_short_trials), model_error));
         let (ratio, model_error) = paired.unwrap_or_else(|| (quotient(over, under), 0.0));
         CapacityRatio { ratio, model_error, capacity: scaled(found[1], found[0], ratio) }
     }

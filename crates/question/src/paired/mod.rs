@@ -7,6 +7,7 @@ mod saturated;
 use std::collections::BTreeMap;
 
 use corewise_model::deployment::Deployment;
+use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::Interval;
 use corewise_model::trial::{Trial, TrialPurpose};
@@ -55,10 +56,10 @@ impl<'a> Paired<'a> {
             1..MIN_STARTS => in_time_blocks([0, 1].map(|index| side(index).map(|(trial, _)| trial).collect())),
             _ => ([0, 1].map(|index| side(index).collect()), starts),
         };
-        let paired = Self { sides, blocks, starts, is_started, costs: ClassCosts::default() };
-        let open = paired.of_kind(|trial| trial.spec.load.is_paced()).into_iter().flatten().map(|it| it.0);
-        let closed = Vec::from_iter(paired.saturated().into_iter().flatten().map(|it| it.0));
-        Self { costs: ClassCosts::new(open, &closed), ..paired }
+        let trials = || sides.iter().flatten().map(|&(trial, _)| trial);
+        let open = trials().filter(|trial| trial.spec.load.is_paced()).filter_map(Trial::measurement);
+        let closed = trials().filter(|trial| is_closed_loop(trial)).filter_map(Trial::measurement);
+        Self { costs: ClassCosts::new(open, &Vec::from_iter(closed)), sides, blocks, starts, is_started }
     }
 
     /// Whether there were too few starts to show how much they differ.
@@ -96,6 +97,10 @@ impl<'a> Paired<'a> {
         };
         self.sides.each_ref().map(chosen)
     }
+}
+
+fn is_closed_loop(trial: &Trial) -> bool {
+    matches!(trial.spec.load, Load::Connections(_))
 }
 
 /// Each trial with its block, and the number of blocks. Each kind of trial is spread over all, as it is where they are starts.

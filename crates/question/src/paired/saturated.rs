@@ -2,25 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use corewise_model::load::Load;
 use corewise_model::measurement::Measurement;
 use corewise_model::results::Interval;
 use corewise_model::trial::Trial;
 use corewise_model::trial::TrialPurpose::{Pair, Saturate, Steady};
 use corewise_stats::paired::{mean, ratio_of_sums};
 
-use super::Paired;
+use super::{Paired, is_closed_loop};
 use crate::estimate::resample::Resampled;
 use crate::estimate::sample::is_server_limited;
 
 /// Sums are cheap to resample. More resamples make the ends of the interval steadier.
 const RESAMPLES: usize = 1000;
-/// Two means differ clearly by this factor.
-const CLEARLY_MORE: f64 = 1.2;
+/// One mean rate or latency is clearly over another if their ratio is at least this.
+const MIN_CLEAR_RATIO: f64 = 1.2;
 
 impl<'a> Paired<'a> {
-    pub(super) fn saturated(&self) -> [Vec<(&'a Measurement, usize)>; 2] {
-        self.of_kind(|trial| matches!(trial.spec.load, Load::Connections(_)))
+    fn saturated(&self) -> [Vec<(&'a Measurement, usize)>; 2] {
+        self.of_kind(is_closed_loop)
     }
 
     /// Each side's saturated throughput, and their ratio. It has an open end if the generator or `--max-rate` held a side.
@@ -44,7 +43,7 @@ impl<'a> Paired<'a> {
         let latency =
             |purpose| mean(measured(purpose).filter_map(|it| Some(it.lag_corrected(None).ok.mean()?.as_secs_f64())));
         !own(Saturate).any(Trial::is_server_full)
-            && (latency(Saturate) < CLEARLY_MORE * latency(Steady) || rate(Pair) > CLEARLY_MORE * rate(Saturate))
+            && (latency(Saturate) < MIN_CLEAR_RATIO * latency(Steady) || rate(Pair) > MIN_CLEAR_RATIO * rate(Saturate))
     }
 
     /// Each side's CPU time for a request when saturated, in seconds, and their ratio.

@@ -34,10 +34,10 @@ impl Question for TuneQuestion {
             (!round.is_empty())
                 .then(|| round.into_iter().map(|spec| TrialSpec { phase: Some(phase), ..spec }).collect())
         };
-        let proceed = || {
+        let next_in_replicate = || {
             let last = &history.last()?.spec;
             let (phase, index) = (last.phase?, cases.iter().position(|state| state.case.has(&last.deployment))?);
-            of_phase(phase, self.driver(&cases, index, phase, history).proceed(&[]))
+            of_phase(phase, self.driver(&cases, index, phase, history).next_in_replicate(&[]))
         };
         let usable = || cases.iter().enumerate().filter(|(_, state)| state.is_usable(&state.case.baseline));
         let screen = |(index, state): (usize, &CaseProgress)| {
@@ -68,7 +68,7 @@ impl Question for TuneQuestion {
         }
         let start =
             || usable().find_map(screen).or_else(|| usable().find_map(effects)).or_else(|| usable().find_map(confirm));
-        proceed().or_else(start).unwrap_or_default()
+        next_in_replicate().or_else(start).unwrap_or_default()
     }
 
     fn conclude(&self, history: &[Trial]) -> CommandResult {

@@ -29,10 +29,16 @@ pub struct EffectModel {
     values: Vec<usize>,
     /// Two knobs, and where the effects of their interaction begin.
     interactions: Vec<(usize, usize, usize)>,
-    /// The effect of each deployment that has had a trial, and its number of readings.
-    own: BTreeMap<Combination, (usize, usize)>,
+    /// Each deployment that has had a trial.
+    own: BTreeMap<Combination, Tried>,
     /// The number of trials, less one for each block.
     degrees_of_freedom: usize,
+}
+
+struct Tried {
+    /// The index of the deployment's own effect.
+    effect: usize,
+    readings: usize,
 }
 
 impl EffectModel {
@@ -53,14 +59,14 @@ impl EffectModel {
         let block = self.additive.add_effects(1, DRIFT_PENALTY);
         self.degrees_of_freedom += readings.len().saturating_sub(1);
         for (combo, log) in readings {
-            self.own.entry(combo.clone()).or_insert_with(|| (self.additive.add_effects(1, DEPLOYMENT_PENALTY), 0)).1 +=
-                1;
+            let first = || Tried { effect: self.additive.add_effects(1, DEPLOYMENT_PENALTY), readings: 0 };
+            self.own.entry(combo.clone()).or_insert_with(first).readings += 1;
             self.additive.observe(self.effects(combo).chain([block]).collect(), *log);
         }
     }
 
     pub fn readings_of(&self, combo: &Combination) -> usize {
-        self.own.get(combo).map_or(0, |&(_, readings)| readings)
+        self.own.get(combo).map_or(0, |tried| tried.readings)
     }
 
     /// Fits the model to the readings so far.
@@ -83,7 +89,7 @@ impl EffectModel {
         let values = self.values.iter().zip(combo).map(|(start, value)| start + value);
         let interactions =
             self.interactions.iter().map(|&(one, other, start)| start + combo[one] * self.sizes[other] + combo[other]);
-        values.chain(interactions).chain(self.own.get(combo).map(|&(effect, _)| effect))
+        values.chain(interactions).chain(self.own.get(combo).map(|tried| tried.effect))
     }
 
     /// The predicted log of a combination's capacity, up to a constant.

@@ -8,7 +8,7 @@ use corewise_model::results::tune::RankedDeployment;
 use corewise_model::slo::Slo;
 use corewise_model::trial::{Trial, TrialPurpose};
 use corewise_model::units::Share;
-use corewise_stats::paired::{MeanEstimate, student_t};
+use corewise_stats::paired::{MeanEstimate, mean, student_t};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
@@ -212,9 +212,8 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The mean throughput of the closed loops, as a load.
+/// The mean throughput of the closed loops, as a load. Zero if there are none.
 fn mean_throughput(evidence: &Evidence) -> f64 {
     let closed = evidence.trials.iter().filter(|trial| !trial.spec.load.is_paced()).filter_map(|it| it.measurement());
-    let rates = Vec::from_iter(closed.map(|measured| measured.achieved().0));
-    Share::of(rates.iter().sum(), rates.len() as f64).0 / evidence.scale.requests_per_level
+    mean(closed.map(|measured| measured.achieved().0)).max(0.0) / evidence.scale.requests_per_level
 }

@@ -73,7 +73,7 @@ const STALLING_GENERATOR: Generator = Generator {
 };
 
 #[rustfmt::skip]
-const KINDS: [Kind; 30] = [
+const KINDS: [Kind; 32] = [
     SLOW,
     Kind { name: "30/s, constant", server: Server { service: Service::Exponential(0.0), ..SLOW.server }, truth: 24.9, ..SLOW },
     Kind { name: "30/s, mixed costs", server: MIX, truth: 20.9, ..SLOW },
@@ -99,6 +99,8 @@ const KINDS: [Kind; 30] = [
     Kind { name: "a tiny backlog", server: Server { backlog: 6, ..FAST.server }, slo: "p99<50ms", truth: 1169.0, half_width: 0.15, ..FAST },
     Kind { name: "a rate limit", server: Server { rate_limit: 600.0, ..FAST.server }, truth: 558.0, half_width: 0.12, ..FAST },
     SLOTS,
+    Kind { name: "a tiny backlog, a rare class", generator: Generator { rare: 0.01, ..Generator::PERFECT }, server: Server { backlog: 6, ..FAST.server }, slo: "rare:p99<50ms", truth: 1169.0, half_width: 0.4, ..FAST },
+    Kind { name: "30/s, a rare class", generator: Generator { rare: 0.1, ..Generator::PERFECT }, slo: "rare:p95<300ms", half_width: 0.3, ..SLOW },
     Kind { name: "users of 30/s", generator: SHORT_THINK, server: Server { workers: 3, ..MIX }, truth: 24.0, ..USERS },
     Kind { name: "users who think evenly", generator: Generator { is_uniform: true, ..SHORT_THINK }, server: MIX, truth: 27.0, ..USERS },
     Kind { name: "users in a standing queue", server: Server::steady(300.0), slo: "p95<3s", truth: 2790.0, half_width: 0.06, ..USERS },

@@ -35,6 +35,8 @@ pub struct Generator {
     pub is_split: bool,
     /// The rate that it holds a closed loop to.
     pub max_rate: f64,
+    /// The share of its requests, chosen at random, that also count in the class `rare`.
+    pub rare: f64,
 }
 
 impl Generator {
@@ -45,6 +47,7 @@ impl Generator {
         is_uniform: false,
         is_split: false,
         max_rate: f64::INFINITY,
+        rare: 0.0,
     };
 }
 
@@ -74,6 +77,7 @@ pub struct Sending<'a> {
     was_throttled: bool,
     lag: Histogram,
     lag_corrected: Tally,
+    rare: Tally,
     slices: Vec<TimeSlice>,
 }
 
@@ -124,6 +128,7 @@ impl<'a> Sending<'a> {
             was_throttled: false,
             lag: Histogram::COARSE,
             lag_corrected: Tally::COARSE,
+            rare: Tally::COARSE,
             slices: vec![TimeSlice { classes: vec![Tally::COARSE], lag: Span::default() }; SLICES],
         }
     }
@@ -232,8 +237,12 @@ impl<'a> Sending<'a> {
         let slice = self.slice(measured_from);
         self.slices[slice].classes[0].record(outcome(latency));
         self.lag_corrected.record(outcome(latency - request.correction));
-        if !request.fails {
-            self.flow.record(0, found, time((latency - request.correction).min(TIMEOUT)));
+        let is_rare = self.side.generator.rare > 0.0 && self.random.random_bool(self.side.generator.rare);
+        if is_rare {
+            self.rare.record(outcome(latency - request.correction));
+        }
+        for table in (0..=usize::from(is_rare)).filter(|_| !request.fails) {
+            self.flow.record(table, found, time((latency - request.correction).min(TIMEOUT)));
         }
     }
 
@@ -254,6 +263,8 @@ impl<'a> Sending<'a> {
             count: observed.failed,
             example,
         };
+        let all = ClassTally { lag_corrected: self.lag_corrected, ..ClassTally::new(name, observed.clone()) };
+        let rare = (generator.rare > 0.0).then(|| ClassTally { derived: true, ..ClassTally::new("rare", self.rare) });
         let size = 1 << server.response_bytes.ilog2();
         let (cpus, cpu_wait, started_late) =
             ([server.cores].into_iter().collect(), Reading::Value(Share(0.0)), Span::default());
@@ -267,7 +278,7 @@ impl<'a> Sending<'a> {
             faults: (observed.failed > 0).then_some((FailureCause::Status, observed.failed)).into_iter().collect(),
             failures: Vec::from_iter((observed.failed > 0).then_some(failure)),
             held_back: self.was_throttled.then_some((SendBlocker::MaxRate, 1)).into_iter().collect(),
-            classes: vec![ClassTally { lag_corrected: self.lag_corrected, ..ClassTally::new(name, observed) }],
+            classes: [all].into_iter().chain(rare).collect(),
             tiers: vec![TierCpuUsage {
                 name: "web".to_owned(),
                 host: host.clone(),

@@ -15,6 +15,8 @@ use crate::trial::short_load;
 
 /// A wandering of the speed, or its part in an interval, that is smaller than this is not mentioned.
 const MIN_WANDERING: Share = Share(0.005);
+/// The same for what rounding to whole users adds to an interval.
+const MIN_ROUNDING: Share = Share(0.02);
 
 /// A summary for each SLO. `error` is the error that the command ended with.
 pub fn summaries(search: &CapacityResult, error: Option<ErrorCode>) -> Vec<Summary> {
@@ -61,7 +63,7 @@ fn summary(objective: &SloCapacity, search: Option<&CapacityResult>, error: Opti
         None => (Verdict::Invalid, "The capacity is unknown".to_owned(), None, Vec::new()),
     };
     facts.extend(search.into_iter().flat_map(time_spent));
-    facts.extend(uncertainty(objective.uncertainty, search.and_then(|search| Some(search.speed.as_ref()?.wander))));
+    facts.extend(uncertainty(objective, search.and_then(|search| Some(search.speed.as_ref()?.wander))));
     let table = at.map(|at| {
         let classes =
             at.latency_ms.iter().map(|(name, latencies)| (&**name, latencies, at.requests.get(name).copied()));
@@ -116,15 +118,19 @@ fn time_spent(search: &CapacityResult) -> impl Iterator<Item = (&'static str, St
 }
 
 /// What the width of the interval comes from, and by how much the server's speed wandered.
-fn uncertainty(parts: Option<Uncertainty>, wander: Option<Share>) -> Option<(&'static str, String)> {
+fn uncertainty(objective: &SloCapacity, wander: Option<Share>) -> Option<(&'static str, String)> {
     let wander = wander.filter(|&wander| wander >= MIN_WANDERING);
-    let Some(Uncertainty { sampling, wandering }) = parts else {
+    let Some(Uncertainty { sampling, wandering }) = objective.uncertainty else {
         return wander.map(|wander| ("Server speed", format!("wandered by {wander}")));
     };
     let mut text = format!("±{sampling} from sampling");
     if wandering >= MIN_WANDERING {
         text += &format!(", ±{wandering} from pauses and changes in the server's speed");
         text.extend(wander.map(|wander| format!(", which wandered by {wander}")));
+    }
+    let width = objective.capacity.filter(|it| it.unit == LoadUnit::Users).and_then(|it| it.interval.half_width());
+    if let Some(width) = width.filter(|&width| width > sampling.0.hypot(wandering.0) + MIN_ROUNDING.0) {
+        text += &format!("; ±{} in all, with whole users and a low end that passed", Share(width));
     }
     Some(("Uncertainty", text))
 }

@@ -181,7 +181,8 @@ fn latency_rows(result: &CompareResult, latency: &LatencyComparison) -> Vec<Vec<
         let is_shown = ratio.is_some() || Metric::limits(slos).any(|(metric, ..)| metric.statistic == statistic);
         let [before, after] =
             [&latency.baseline_ms, &latency.candidate_ms].map(|side| side.get(statistic).map(milliseconds));
-        Some(vec![statistic.to_string(), before?, after?, or_dash(ratio)]).filter(|_| is_shown)
+        Some(vec![statistic.to_string(), before?, after?, ratio.unwrap_or_else(|| "too few requests".to_owned())])
+            .filter(|_| is_shown)
     };
     let within = |WithinLimit { class, threshold, baseline, candidate, ratio }: &WithinLimit| {
         let name = format!("{} under {}", class.as_deref().unwrap_or_default(), readable_time(**threshold));

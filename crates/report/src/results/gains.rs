@@ -43,7 +43,10 @@ pub fn summary(candidate: &CandidateResult) -> Option<Summary> {
         let none = "No endpoint or function stands out from the noise; a larger --budget gives more samples.";
         (vec![none.to_owned()], Vec::new())
     } else {
-        let times = "Times are for one request: of that endpoint, or else an average one.".to_owned();
+        let times =
+            "Times are for one request: of that endpoint, or else an average one. What does not stand out from \
+                     the noise is left out."
+                .to_owned();
         let heading = ["", "Before", "After", "Adds to all CPU time"];
         (sentence(candidate).into_iter().chain([times]).collect(), headed(heading, rows))
     };

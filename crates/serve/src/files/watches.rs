@@ -88,6 +88,10 @@ impl Watches {
     /// What has changed since the last call; `None` if events were lost, so that anything may have. An event is queued
     /// before the call that causes it returns.
     pub fn changes(&self) -> Option<BTreeSet<Dependency>> {
+        // This is called for each batch of requests, and asking costs less than a read that finds nothing.
+        if rustix::io::ioctl_fionread(&self.inotify) == Ok(0) {
+            return Some(BTreeSet::new());
+        }
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let (mut events, mut changed, mut lost) =
             (inotify::Reader::new(&self.inotify, &mut buffer), BTreeSet::new(), false);

@@ -67,7 +67,8 @@ fn summary(curve: &ScalingCurve, per: ScaleStep) -> Summary {
     let capped = capped
         .map(|point| format!("With {} the load generator is the bottleneck, so the server may do more.", point.name));
     let sentences = curve.bend.iter().map(knee_text).chain(capped);
-    let sentences = sentences.chain(idle_cpu_note(&curve.points)).chain(missing_cell_notes(&curve.points));
+    let sentences = sentences.chain(idle_cpu_note(&curve.points).or_else(|| superlinear_note(&curve.points)));
+    let sentences = sentences.chain(missing_cell_notes(&curve.points));
     summary.explanation = sentences.collect();
     let largest = curve.points.last().map_or(0.0, |last| last.size);
     let no_fit = || format!("none: {}", curve.fit_withheld.as_deref().unwrap_or_default());
@@ -105,6 +106,16 @@ fn idle_cpu_note(points: &[ScalePoint]) -> Option<String> {
             last.name, first.name
         )
     })
+}
+
+/// Says how a speedup can be clearly more than the growth in size.
+fn superlinear_note(points: &[ScalePoint]) -> Option<String> {
+    let point = points.iter().rfind(|point| point.efficiency.is_some_and(|ratio| ratio.low > 1.0))?;
+    Some(format!(
+        "With {} the efficiency is over 1. More cores can run closer to saturation within a limit on latency, so do not \
+         extrapolate that.",
+        point.name
+    ))
 }
 
 fn die_text(Die { cpus, capacity }: &Die) -> String {
