@@ -21,7 +21,7 @@ use corewise_model::slo::{Clause, Slo, SloCondition};
 use corewise_model::trial::Trial;
 use corewise_model::units::Span;
 use corewise_model::verdict::Verdict;
-use corewise_stats::paired::{mean, ratio_of_sums};
+use corewise_stats::paired::{mean, median, ratio_of_sums};
 
 use self::clause::ClauseModel;
 pub use self::clause::Limit;
@@ -100,6 +100,11 @@ impl<'a> Evidence<'a> {
     /// The loads at which an open loop had this verdict.
     pub fn loads(&self, verdict: Verdict) -> impl Iterator<Item = f64> {
         self.samples.iter().filter(move |sample| sample.verdict == verdict).filter_map(|sample| sample.load)
+    }
+
+    /// The median of the loads that passed, if none failed.
+    fn always_passed(&self) -> Option<f64> {
+        median(self.loads(Verdict::Pass).collect()).filter(|_| self.loads(Verdict::Fail).next().is_none())
     }
 
     /// The highest throughput of any trial, as a load.
@@ -227,7 +232,12 @@ impl Estimator<'_> {
 
     /// The capacity, as far as the model can tell. It may lie beyond the loads that were tried.
     pub fn interval(&self) -> Interval {
-        self.evidence.error_model().interval(&Resampled::of(self.evidence.blocks, |draw| self.limit(draw)))
+        let (errors, limits) =
+            (self.evidence.error_model(), Resampled::of(self.evidence.blocks, |draw| self.limit(draw)));
+        // Where nothing failed, the excess is a guess about heavier loads, and its wide error must not reach those that passed.
+        let by_queueing = || errors.interval(&limits.map(|limit| Limit { full: limit.steady, ..*limit })).low;
+        let floor = self.evidence.always_passed().map_or(0.0, |load| load.min(by_queueing()));
+        errors.interval(&limits).map(|end| end.max(floor))
     }
 
     /// The requests per second under a load.

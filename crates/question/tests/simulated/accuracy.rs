@@ -255,6 +255,18 @@ fn a_max_rate_below_the_capacity_is_a_lower_bound_and_ends_the_run_early() {
 }
 
 #[test]
+fn pauses_that_break_nothing_leave_a_max_rate_as_the_lower_bound() {
+    let server =
+        Server { pauses: Pauses::Random { per_second: 20.0, shortest: 0.001, longest: 0.004 }, ..Server::steady(2e4) };
+    let generator = Generator { max_rate: 5000.0, ..Generator::PERFECT };
+    let runs = Kind { server, generator, slo: "mean<100ms", budget: 10.0, truth: 18_000.0, ..FAST }.run(5);
+    assert_eq!(
+        (runs.limited_by(LimitedBy::MaxRate), runs.share(|it| crate::capacity(it).interval.low == 5000.0)),
+        (1.0, 1.0)
+    );
+}
+
+#[test]
 fn a_max_rate_just_above_the_capacity() {
     assert!(Kind { generator: Generator { max_rate: 1850.0, ..Generator::PERFECT }, ..FAST }.run(20).coverage() >= 0.9);
 }
