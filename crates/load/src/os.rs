@@ -6,13 +6,13 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU64;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use corewise_sys::cpu_clock;
-use corewise_sys::sockets::connect_from;
+use corewise_sys::sockets::{QuickClose, connect_from, set_quick_close};
 use corewise_sys::timer::Timer;
 pub use mio::Events;
 pub use mio::event::Event;
@@ -68,6 +68,13 @@ impl Socket {
 
     pub fn writer(&mut self) -> &mut impl Write {
         &mut self.stream
+    }
+
+    /// A socket that refuses this only holds its port for longer.
+    pub fn set_quick_close(&self, how: QuickClose) {
+        if self.is_tcp {
+            drop(set_quick_close(self.stream.as_fd(), how));
+        }
     }
 }
 

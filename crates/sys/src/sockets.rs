@@ -3,10 +3,11 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_int, sock_filter, sock_fprog};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, connect, socket_with};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, connect, socket_with, sockopt};
 
 /// Keeps a connection out of the accept queue until its first bytes have come, or a second has passed.
 pub fn defer_accept(listener: BorrowedFd) -> io::Result<()> {
@@ -36,6 +37,22 @@ pub fn connect_from(source: IpAddr, target: SocketAddr) -> io::Result<TcpStream>
     match connect(&socket, &target) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
         Err(error) => Err(error.into()),
+    }
+}
+
+/// A way to close a connection that leaves no port in TIME_WAIT.
+#[derive(Clone, Copy)]
+pub enum QuickClose {
+    /// A FIN, and a reset once that is acknowledged. The peer reads a normal end of the stream. If it closes at the same
+    /// moment, the port still goes into TIME_WAIT.
+    FinThenReset,
+    Reset,
+}
+
+pub fn set_quick_close(socket: BorrowedFd, how: QuickClose) -> io::Result<()> {
+    match how {
+        QuickClose::FinThenReset => set_option::<c_int>(socket, libc::IPPROTO_TCP, libc::TCP_LINGER2, &-1),
+        QuickClose::Reset => Ok(sockopt::set_socket_linger(socket, Some(Duration::ZERO))?),
     }
 }
 

@@ -70,21 +70,38 @@ fn endless_headers_and_bodies_cost_bounded_memory_and_time() {
     }
 }
 
+/// A server of 1,000 requests/s that leaves the closing to the client.
+fn passive_server() -> String {
+    format!("{} {{{{port}}}} 10000", example("fragile_server"))
+}
+
+/// Runs `load` with 50 local ports.
+fn load_with_few_ports(dir: &TestDir, server: &str, rate: u32) -> Finished {
+    let inside = format!(
+        "ip link set lo up && echo 40000 40049 > /proc/sys/net/ipv4/ip_local_port_range && \
+         echo 0 > /proc/sys/net/ipv4/tcp_tw_reuse && \
+         corewise load --command \"{server}\" --new-connection -R {rate} -d 2s --json"
+    );
+    Finished::from(dir.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}'")))
+}
+
 #[test]
 #[ignore = "needs unshare, ip and the right to make a network namespace"]
 fn running_out_of_ports_is_invalid_and_names_them() {
-    let dir = TestDir::shared();
-    // This server leaves the closing to the client, whose ports then lie in TIME_WAIT.
-    let inside = "ip link set lo up && echo 40000 40099 > /proc/sys/net/ipv4/ip_local_port_range && \
-                  echo 0 > /proc/sys/net/ipv4/tcp_tw_reuse && \
-                  corewise load --command \"$1 {{port}} 100\" --new-connection -R 200 -d 2s --json";
-    let server = example("fragile_server");
-    let ran =
-        Finished::from(dir.shell(&format!("exec unshare --map-root-user --net sh -c '{inside}' sh {server}"))).exits(3);
-    ran.has("verdict", "invalid")
-        .has("requests.failed", 0)
-        .within("requests.ok", 50.0..=100.0)
-        .doubt("ports_exhausted");
+    let ran = load_with_few_ports(&TestDir::shared(), &passive_server(), 2000).exits(3);
+    ran.has("verdict", "invalid").has("requests.failed", 0).doubt("ports_exhausted");
+}
+
+#[test]
+#[ignore = "needs BusyBox, unshare, ip and the right to make a network namespace"]
+fn a_connection_that_was_answered_frees_its_port_at_once() {
+    let dir = TestDir::exclusive();
+    dir.write("index.html", "hello");
+    // BusyBox closes just after its response, so the two FINs often cross.
+    for server in [passive_server().as_str(), "busybox httpd -f -p {{port}}"] {
+        let ran = load_with_few_ports(&dir, server, 150).exits(0);
+        ran.has("requests.unsent", 0).has("requests.failed", 0).within("requests.ok", 230.0..);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
 use corewise_model::failure::FailureCause;
+use corewise_sys::sockets::QuickClose;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::Source;
 
@@ -23,6 +24,7 @@ pub struct Http1 {
     was_used: bool,
     /// Whether no request may follow the one in flight.
     is_last: bool,
+    has_server_closed: bool,
 }
 
 struct SinkObserver<'a>(&'a mut ResponseSink, &'a InFlight);
@@ -55,6 +57,14 @@ impl Http1 {
         self.in_flight.is_none() && self.is_last
     }
 
+    /// How to close it now, where a plain close could leave its port in TIME_WAIT.
+    pub fn quick_close(&self) -> Option<QuickClose> {
+        // Before the response, a reset could spare the server work that a real client's abandoned request would cause.
+        let head = self.reader.complete().filter(|_| !self.has_server_closed)?;
+        // A server that has announced its close often sends its FIN just as ours is on the way.
+        Some(if head.keep_alive { QuickClose::FinThenReset } else { QuickClose::Reset })
+    }
+
     pub fn prepare(&mut self, transport: &mut Transport, buffer: &mut [u8]) -> io::Result<()> {
         // From now on it is idle, so the server may close it just as a request is sent.
         self.was_used = true;
@@ -73,6 +83,7 @@ impl Http1 {
             received: 0,
             was_used: self.was_used,
             is_last: encoded.closes,
+            has_server_closed: false,
         };
     }
 
@@ -99,6 +110,7 @@ impl Http1 {
         let unwanted = if self.reads_content || sink.reads_content() { 0 } else { self.reader.content_ahead() };
         let fill = transport.receive(buffer, unwanted, |received| self.take(received, sink))?;
         self.is_last |= closing;
+        self.has_server_closed |= closing;
         // With the response complete, even a read that filled the buffer need not be followed by another.
         Ok(if self.in_flight.is_none() { Fill::Empty } else { fill })
     }

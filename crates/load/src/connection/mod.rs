@@ -10,6 +10,7 @@ use std::io;
 use std::time::Duration;
 
 use corewise_model::failure::FailureCause;
+use corewise_sys::sockets::QuickClose;
 use corewise_workload::protocol::Replies;
 use corewise_workload::request::EncodedRequest;
 
@@ -158,6 +159,15 @@ impl Drop for Connection {
     fn drop(&mut self) {
         if let Protocol::WebSocket(socket) = &mut self.protocol {
             socket.leave(&mut self.transport);
+        }
+        // Real clients each have their own ports. Here TIME_WAIT would take half of them at 235 connections a second, and
+        // then each connect searches for over a millisecond.
+        let how = match &self.protocol {
+            Protocol::Http1(http) => http.quick_close(),
+            Protocol::Http2(_) | Protocol::WebSocket(_) => Some(QuickClose::FinThenReset),
+        };
+        if let Some(how) = how {
+            self.transport.socket.set_quick_close(how);
         }
     }
 }

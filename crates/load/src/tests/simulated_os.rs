@@ -182,6 +182,9 @@ impl Socket {
     pub fn writer(&mut self) -> &mut impl Write {
         Box::leak(Box::new(io::sink()))
     }
+
+    /// Ports are not simulated.
+    pub fn set_quick_close(&self, _: corewise_sys::sockets::QuickClose) {}
 }
 
 impl Drop for Socket {
