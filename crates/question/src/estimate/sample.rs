@@ -110,7 +110,9 @@ fn weight(measured: &Measurement) -> f64 {
 /// The load of a trial and its counts by level, if it shows the server's speed under an open load.
 pub fn for_speed(trial: &Trial) -> Option<(f64, Vec<(usize, LevelCounts)>)> {
     let ((load, _), measured) = trial.spec.load.level().zip(trial.measurement())?;
-    if measured.observed(None).failed as f64 > MAX_FAILED_FOR_SPEED * measured.scheduled() as f64 {
+    let is_generators_speed = measured.fell_behind() && is_generator_saturated(measured);
+    if is_generators_speed || measured.observed(None).failed as f64 > MAX_FAILED_FOR_SPEED * measured.scheduled() as f64
+    {
         return None;
     }
     let inferred = || inferred::flow(measured, trial.spec.turn, std::iter::empty()).0;

@@ -158,6 +158,17 @@ fn a_steady_server_does_not_seem_to_wander_through_several_event_loops() {
 }
 
 #[test]
+fn a_generator_that_slows_down_is_not_taken_for_a_server_that_does() {
+    let question = question("mean<20ms", 30.0, 1);
+    let mut history = SimulatedLab::new(Server::exponential(1000.0), Generator::PERFECT, 1).ask(&question).1;
+    // A real generator that is behind reads its responses late, so the server seems slower too.
+    let mut slow = SimulatedLab::new(Server::exponential(400.0), Generator { limit: 300.0, ..Generator::PERFECT }, 2);
+    let again = Vec::from_iter(history.iter().rev().take(8).map(|trial| slow.run_one(trial.spec.clone())));
+    history.extend(again.into_iter().filter(|trial| trial.plan.is_none()));
+    assert_eq!(details(&question.conclude(&history)).speed.as_ref().unwrap().wander, Share(0.0));
+}
+
+#[test]
 fn a_wide_interval_names_a_budget_that_narrows_it() {
     for seed in 0..3 {
         let run = |seconds| search(Server::exponential(30.0), Wander::Never, "p95<300ms", seconds, seed);
