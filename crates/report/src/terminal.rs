@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use corewise_model::doubts::Doubt;
-use corewise_model::results::CommandResult;
+use corewise_model::results::{CommandResult, ErrorCode};
 use corewise_model::verdict::Verdict;
 use textwrap::core::display_width;
 use textwrap::{Options, WordSplitter};
@@ -35,7 +35,9 @@ pub fn text(result: &CommandResult, style: TerminalStyle) -> String {
     let summaries = summaries(result).into_iter().chain(generators).map(|summary| style.summary(&summary));
     let doubts = result.doubts.iter().map(|doubt| style.doubt(doubt));
     let recap = recap(result).map(|recap| style.summary(&recap));
-    let report = result.run.iter().map(|folder| {
+    // After such an error, as on a full disk, the report may be missing or of an earlier result.
+    let is_stored = result.error.as_ref().is_none_or(|error| error.code != ErrorCode::Internal);
+    let report = result.run.iter().filter(|_| is_stored).map(|folder| {
         format!("{} {}/report.html\n", style.paint(DIM, "Report:"), printable(folder.trim_end_matches('/')))
     });
     summaries.chain(doubts).chain(recap).chain(report).collect::<Vec<_>>().join("\n")

@@ -129,7 +129,7 @@ fn on_a_small_disk(dir: &TestDir, script: &str) -> Finished {
 fn a_run_folders_disk_that_fills_loses_no_trial_and_the_run_resumes() {
     let dir = TestDir::exclusive();
     let script = r#"
-        "$COREWISE" survey --budget 2s --slo 'p90<200ms' --out disk/run 2>full & await disk/run 2; fill; wait $!; echo $?
+        "$COREWISE" survey --budget 2s --slo 'p90<200ms' --out disk/run >full 2>&1 & await disk/run 2; fill; wait $!; echo $?
         cp -r disk/run kept
         "$COREWISE" survey --budget 2s --out disk/other 2>at-once; echo $?
         rm disk/filler; "$COREWISE" survey --resume disk/run >/dev/null; echo $?
@@ -138,6 +138,7 @@ fn a_run_folders_disk_that_fills_loses_no_trial_and_the_run_resumes() {
     assert_eq!(codes, [4, 4, 0], "{}", dir.read("full"));
     let said = dir.read("full");
     assert!(said.contains("the disk is full") && said.contains("--resume disk/run"), "{said}");
+    assert!(!said.contains("report.html\n"), "{said}");
     assert!(dir.read("at-once").contains("the disk is full"));
     let (kept, all) = (dir.trials("kept"), dir.trials("run"));
     assert!(kept.len() >= 2 && all.len() > kept.len() && all.starts_with(&kept));

@@ -5,6 +5,7 @@ use corewise_testkit::server::KnownServer;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
+use serde_json::{Value, json};
 
 use crate::support::{Finished, TestDir, agents, ms, signal, wait_until};
 
@@ -52,6 +53,14 @@ fn a_survey_answers_all_though_it_is_killed_on_the_way() {
         "years = 1\nelectricity = 1\n[[option]]\nname = 'one'\nrun = 'run'\ntiers = [{name = 'web', count = 1, price = 9, watts = 9}]",
     );
     dir.json("cost cost.toml").exits(0).within("options.0.performance", ran.number("capacity.low")..);
+
+    // The advice gives the sweep's own speedup, whatever the capacities of the two stages were.
+    let mut result: Value = serde_json::from_str(&dir.read("run/result.json")).unwrap();
+    result["points"][1]["speedup"] = json!({"estimate": 7.0, "low": 6.0, "high": 8.0});
+    (result["findings"], result["objectives"][0]["finding"], result["tune"]) = (json!([]), Value::Null, Value::Null);
+    result["capacity"]["limited_by"] = "server".into();
+    dir.write("run/result.json", result.to_string());
+    dir.run("report run").says("7.00x");
 }
 
 #[test]

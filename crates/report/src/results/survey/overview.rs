@@ -2,7 +2,7 @@
 
 use corewise_model::deployment::Deployment;
 use corewise_model::finding::{Finding, FindingCode};
-use corewise_model::results::scale::Boundary;
+use corewise_model::results::scale::{Boundary, ScalePoint};
 use corewise_model::results::survey::{StageStatus, StageSummary, SurveyResult};
 use corewise_model::results::{Interval, LimitedBy};
 use corewise_model::units::Share;
@@ -112,7 +112,13 @@ pub fn advice(result: &SurveyResult) -> String {
 fn general_advice(result: &SurveyResult) -> String {
     let own = result.search.capacity.map(|capacity| capacity.interval);
     let larger = result.points.iter().filter(|point| point.deployment.cores > result.deployment.cores);
-    let gains = larger.filter_map(|point| Some((point, point.capacity?.interval.ratio_to(own?)?)));
+    // Within the sweep, the sizes took turns, so drift is not in their ratios.
+    let gain = |point: &ScalePoint| match result.points.iter().find(|it| it.deployment.cores == result.deployment.cores)
+    {
+        Some(same_size) => point.speedup?.ratio_to(same_size.speedup?),
+        None => point.capacity?.interval.ratio_to(own?),
+    };
+    let gains = larger.filter_map(|point| Some((point, gain(point)?)));
     let best_gain = gains.max_by(|one, other| one.1.low.total_cmp(&other.1.low));
     let top = finding(result);
     let needs_cpu = top.is_none_or(|top| matches!(top.code, FindingCode::CpuBound | FindingCode::NoneFits));
