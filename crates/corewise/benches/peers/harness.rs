@@ -14,7 +14,12 @@ use tempfile::TempDir;
 
 pub type BenchResult<T> = Result<T, Box<dyn std::error::Error>>;
 
-pub const COREWISE: &str = env!("CARGO_BIN_EXE_corewise");
+pub const BUILT: &str = env!("CARGO_BIN_EXE_corewise");
+/// The binary that is measured, which may be that of the packages.
+pub const COREWISE: &str = match option_env!("COREWISE_BINARY") {
+    Some(path) => path,
+    None => BUILT,
+};
 pub const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 
 const TIMEOUT: Duration = Duration::from_secs(90);

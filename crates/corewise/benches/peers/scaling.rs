@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use crate::harness::{
-    BenchResult, COREWISE, Harness, half_width, interval, met_or_missed, number, print_half_width, runs,
+    BUILT, BenchResult, Harness, half_width, interval, met_or_missed, number, print_half_width, runs,
 };
 
 pub fn scaling(harness: &Harness) -> BenchResult<()> {
-    let server = Path::new(COREWISE).with_file_name("examples/planted_server");
+    let server = Path::new(BUILT).with_file_name("examples/planted_server");
     if !server.exists() {
         return Err("first run: cargo build --release --examples".into());
     }
