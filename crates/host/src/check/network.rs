@@ -48,7 +48,7 @@ pub(super) fn local_ports(host: &CheckContext) -> Option<CheckOutcome> {
     warn_if(
         ports < MIN_PORTS,
         format!("There are {} local ports", number(ports)),
-        &format!("enough for about {} new connections a second to one address", number(ports / TIME_WAIT_SECONDS)),
+        &format!("enough for about {} new connections a second from a proxy to one address", number(ports / TIME_WAIT_SECONDS)),
         "Use --tune-host, or run: sysctl net.ipv4.ip_local_port_range='1024 65000'",
     )
 }
@@ -60,7 +60,7 @@ pub(super) fn time_wait(host: &CheckContext) -> Option<CheckOutcome> {
         1 => "Ports in TIME_WAIT are reused",
         _ => "Ports in TIME_WAIT are reused on loopback only",
     };
-    let consequence = "so a generator that opens many connections runs out of them";
+    let consequence = "so a proxy or an application that opens many connections runs out of them";
     warn_if(reuse == 0, finding.to_owned(), consequence, "Run: sysctl net.ipv4.tcp_tw_reuse=1")
 }
 
