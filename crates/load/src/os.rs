@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use corewise_sys::cpu_clock;
-use corewise_sys::sockets::{QuickClose, connect_from, set_quick_close};
+use corewise_sys::sockets::{connect_from, skip_time_wait};
 use corewise_sys::timer::Timer;
 pub use mio::Events;
 pub use mio::event::Event;
@@ -71,9 +71,9 @@ impl Socket {
     }
 
     /// A socket that refuses this only holds its port for longer.
-    pub fn set_quick_close(&self, how: QuickClose) {
+    pub fn skip_time_wait(&self) {
         if self.is_tcp {
-            drop(set_quick_close(self.stream.as_fd(), how));
+            drop(skip_time_wait(self.stream.as_fd()));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The connection pool of one event loop: which connections can take a request, and whether another can be opened.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
@@ -89,6 +89,9 @@ pub struct Pool {
     /// The connections, by token.
     slots: Vec<Option<PoolEntry>>,
     vacant: Vec<Token>,
+    /// Finished connections that wait for the FIN which their server announced. Ours would often cross it, and leave the port
+    /// in TIME_WAIT. Their slots are empty, but not yet vacant.
+    closing: BTreeMap<Token, Connection>,
     /// For each client and address, the connections that can take a request. Each list is a stack, so that a pool which
     /// grew in a burst goes back to using a few warm connections. WebSockets take turns instead, as their clients would.
     available: Vec<VecDeque<Token>>,
@@ -136,7 +139,7 @@ impl Pool {
 
     #[inline]
     pub fn connections(&self) -> usize {
-        self.slots.len() - self.vacant.len()
+        self.slots.len() - self.vacant.len() - self.closing.len()
     }
 
     pub fn addresses(&self) -> usize {
@@ -173,6 +176,9 @@ impl Pool {
     }
 
     pub fn open(&mut self, client: usize, address: usize) -> Result<Token, OpenError> {
+        if self.connections() + self.closing.len() >= self.connector.max_connections {
+            self.stop_awaiting_fins();
+        }
         if self.connections() >= self.connector.max_connections {
             return Err(OpenError::Exhausted(SendBlocker::Descriptors));
         }
@@ -242,7 +248,19 @@ impl Pool {
         if let (Some(session), false) = (&slot.connection.transport.tls, slot.is_counted) {
             tls::note(session, &mut self.tls);
         }
-        self.vacant.push(token);
+        if slot.connection.is_server_closing() {
+            self.closing.insert(token, slot.connection);
+        } else {
+            self.vacant.push(token);
+        }
+    }
+
+    pub fn stop_awaiting_fin(&mut self, token: Token) {
+        self.vacant.extend(self.closing.remove(&token).map(|_| token));
+    }
+
+    pub fn stop_awaiting_fins(&mut self) {
+        self.vacant.extend(std::mem::take(&mut self.closing).into_keys());
     }
 
     /// The statistics of the TLS handshakes since the last call.

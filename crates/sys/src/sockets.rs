@@ -3,11 +3,10 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::time::Duration;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_int, sock_filter, sock_fprog};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, connect, socket_with, sockopt};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, connect, socket_with};
 
 /// Keeps a connection out of the accept queue until its first bytes have come, or a second has passed.
 pub fn defer_accept(listener: BorrowedFd) -> io::Result<()> {
@@ -40,20 +39,10 @@ pub fn connect_from(source: IpAddr, target: SocketAddr) -> io::Result<TcpStream>
     }
 }
 
-/// A way to close a connection that leaves no port in TIME_WAIT.
-#[derive(Clone, Copy)]
-pub enum QuickClose {
-    /// A FIN, and a reset once that is acknowledged. The peer reads a normal end of the stream. If it closes at the same
-    /// moment, the port still goes into TIME_WAIT.
-    FinThenReset,
-    Reset,
-}
-
-pub fn set_quick_close(socket: BorrowedFd, how: QuickClose) -> io::Result<()> {
-    match how {
-        QuickClose::FinThenReset => set_option::<c_int>(socket, libc::IPPROTO_TCP, libc::TCP_LINGER2, &-1),
-        QuickClose::Reset => Ok(sockopt::set_socket_linger(socket, Some(Duration::ZERO))?),
-    }
+/// If this end closes first, it sends its FIN as usual, but answers the peer's acknowledgement with a reset. So its port is
+/// free at once, and the peer still reads a normal end of the stream. It has no effect if the two ends' FINs cross.
+pub fn skip_time_wait(socket: BorrowedFd) -> io::Result<()> {
+    set_option::<c_int>(socket, libc::IPPROTO_TCP, libc::TCP_LINGER2, &-1)
 }
 
 #[allow(unsafe_code)]

@@ -1,5 +1,7 @@
 //! What happens at the limits of memory, ports and descriptors.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
@@ -102,6 +104,23 @@ fn a_connection_that_was_answered_frees_its_port_at_once() {
         let ran = load_with_few_ports(&dir, server, 150).exits(0);
         ran.has("requests.unsent", 0).has("requests.failed", 0).within("requests.ok", 230.0..);
     }
+}
+
+#[test]
+fn a_server_that_is_slow_to_close_reads_a_normal_end() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, (ended, ends)) = (listener.local_addr().unwrap(), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            if stream.read(&mut [0; 4096]).unwrap() > 0 {
+                stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n").unwrap();
+                _ = ended.send(stream.read(&mut [0]).map_err(|error| error.kind()));
+            }
+        }
+    });
+    let ran = TestDir::shared().json(&format!("load http://{address}/ -c 1 -d 500ms"));
+    ran.has("requests.failed", 0).within("requests.ok", 3.0..);
+    assert_eq!(Vec::from_iter(ends.iter().take(3)), [Ok(0); 3]);
 }
 
 #[test]

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use corewise_http::response::{BadResponse, Head, Observer, ResponseReader};
 use corewise_model::failure::FailureCause;
-use corewise_sys::sockets::QuickClose;
 use corewise_workload::request::EncodedRequest;
 use corewise_workload::source::Source;
 
@@ -57,12 +56,13 @@ impl Http1 {
         self.in_flight.is_none() && self.is_last
     }
 
-    /// How to close it now, where a plain close could leave its port in TIME_WAIT.
-    pub fn quick_close(&self) -> Option<QuickClose> {
-        // Before the response, a reset could spare the server work that a real client's abandoned request would cause.
-        let head = self.reader.complete().filter(|_| !self.has_server_closed)?;
-        // A server that has announced its close often sends its FIN just as ours is on the way.
-        Some(if head.keep_alive { QuickClose::FinThenReset } else { QuickClose::Reset })
+    /// Whether the whole response to its last request has come.
+    pub fn is_answered(&self) -> bool {
+        self.reader.complete().is_some()
+    }
+
+    pub fn is_server_closing(&self) -> bool {
+        !self.has_server_closed && self.unsent == 0 && self.reader.complete().is_some_and(|head| !head.keep_alive)
     }
 
     pub fn prepare(&mut self, transport: &mut Transport, buffer: &mut [u8]) -> io::Result<()> {
@@ -156,6 +156,7 @@ impl Http1 {
 
     pub fn fail(&mut self, error: &io::Error, ends: &mut VecDeque<(InFlight, AttemptEnd)>) {
         // A server that closes with a body unread resets the connection, which then ends its response.
+        self.has_server_closed = true;
         let has_closed = error.kind() == ErrorKind::UnexpectedEof || self.unsent > 0;
         let end = match (self.reader.complete_at_close(), self.received) {
             (Some(head), _) if has_closed => self.response(head),

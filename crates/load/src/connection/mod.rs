@@ -10,7 +10,6 @@ use std::io;
 use std::time::Duration;
 
 use corewise_model::failure::FailureCause;
-use corewise_sys::sockets::QuickClose;
 use corewise_workload::protocol::Replies;
 use corewise_workload::request::EncodedRequest;
 
@@ -65,6 +64,11 @@ impl Connection {
     #[inline]
     pub fn is_finished(&self) -> bool {
         delegate!(&self.protocol, http => http.is_finished())
+    }
+
+    /// Whether the server's last response said that it would close, and its FIN has not come yet.
+    pub fn is_server_closing(&self) -> bool {
+        matches!(&self.protocol, Protocol::Http1(http) if http.is_server_closing())
     }
 
     /// Whether its handshakes are over: that of TLS, and HTTP/2's settings or a WebSocket's upgrade.
@@ -157,17 +161,14 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let Protocol::WebSocket(socket) = &mut self.protocol {
-            socket.leave(&mut self.transport);
+        match &mut self.protocol {
+            // A reset could spare the server work that a real client's abandoned request would cause.
+            Protocol::Http1(http) if !http.is_answered() => return,
+            Protocol::WebSocket(socket) => socket.leave(&mut self.transport),
+            Protocol::Http1(_) | Protocol::Http2(_) => {}
         }
         // Real clients each have their own ports. Here TIME_WAIT would take half of them at 235 connections a second, and
         // then each connect searches for over a millisecond.
-        let how = match &self.protocol {
-            Protocol::Http1(http) => http.quick_close(),
-            Protocol::Http2(_) | Protocol::WebSocket(_) => Some(QuickClose::FinThenReset),
-        };
-        if let Some(how) = how {
-            self.transport.socket.set_quick_close(how);
-        }
+        self.transport.socket.skip_time_wait();
     }
 }

@@ -109,6 +109,7 @@ impl EventLoop<'_> {
         }
         self.pacer.cpu.sample(now, &self.recorder.window);
         self.sink.source.end_turn(self.recorder.window.end, now);
+        self.pool.stop_awaiting_fins();
         self.throttle.end_turn(now);
         self.recorder.end_turn(now);
         Ok(self.has_timeout)
@@ -257,7 +258,8 @@ impl EventLoop<'_> {
     #[inline]
     fn handle_event(&mut self, event: &Event) {
         let token = event.token();
-        let Some(connection) = self.pool.get(token) else { return };
+        // On a finished connection, the event is the server's FIN, or the TLS alert that comes before it.
+        let Some(connection) = self.pool.get(token) else { return self.pool.stop_awaiting_fin(token) };
         if connection.on_ready(event.is_read_closed() || event.is_error(), &mut self.read_buffer, &mut self.sink) {
             // Should this fail, the connection's requests time out.
             _ = self.pacer.poller.rearm(&mut connection.transport.socket, token);

@@ -51,6 +51,7 @@ impl EventLoop<'_> {
         let now = self.pacer.now;
         self.next_tick = now + TICK_INTERVAL.min(*self.job.workload.timeout / 20);
         self.recorder.tick(now);
+        self.pool.stop_awaiting_fins();
         if self.sink.source.halt().is_some() {
             self.stop.end_early.store(true, Ordering::Relaxed);
         }

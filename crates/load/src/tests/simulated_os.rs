@@ -184,7 +184,7 @@ impl Socket {
     }
 
     /// Ports are not simulated.
-    pub fn set_quick_close(&self, _: corewise_sys::sockets::QuickClose) {}
+    pub fn skip_time_wait(&self) {}
 }
 
 impl Drop for Socket {

@@ -123,7 +123,7 @@ fn one_generators_slow_link_makes_a_trial_invalid_and_not_failed() {
 fn each_source_address_brings_its_own_local_ports() {
     let few_ports = "ip -n h3 address add 10.9.0.22/24 dev eth0
                      ip netns exec h3 sh -c 'echo 40000 40009 > /proc/sys/net/ipv4/ip_local_port_range'";
-    // Each run has new hosts, since the ports of the last would still be in TIME_WAIT.
+    // Each run has new hosts, since the ports of the last may still be in TIME_WAIT.
     let load = |flags: &str| {
         five_hosts(TestDir::exclusive(), few_ports)
             .json(&among(&format!("load --on @h2 --agent @h3 -c 16 -d 200ms {flags}")))
