@@ -48,7 +48,10 @@ pub(super) fn local_ports(host: &CheckContext) -> Option<CheckOutcome> {
     warn_if(
         ports < MIN_PORTS,
         format!("There are {} local ports", number(ports)),
-        &format!("enough for about {} new connections a second from a proxy to one address", number(ports / TIME_WAIT_SECONDS)),
+        &format!(
+            "enough for about {} new connections a second from a proxy to one address",
+            number(ports / TIME_WAIT_SECONDS)
+        ),
         "Use --tune-host, or run: sysctl net.ipv4.ip_local_port_range='1024 65000'",
     )
 }

@@ -761,7 +761,7 @@ impl Doubt {
     /// For a ratio that no reasonable budget would make narrow.
     pub fn ratio_stays_wide(half_width: Share, is_of_saturation: bool) -> Self {
         let symptom = format!("The ratio's confidence interval extends {half_width} from its estimate.");
-        let cause = "The servers complete few requests, or queue differently, so it stays wide in a far longer run.";
+        let cause = "The servers complete few requests, queue differently or vary in speed, so even a far longer run would leave it wide.";
         let remedy = match is_of_saturation {
             true => "Use a quieter machine, or judge only larger changes.",
             false => "To judge a small change, use corewise compare with --metric throughput or cpu.",

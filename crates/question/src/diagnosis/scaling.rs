@@ -135,14 +135,18 @@ fn speedup(few: &TrialView, many: &TrialView) -> f64 {
     Share::of(many.measured.achieved().0, few.measured.achieved().0).0
 }
 
-/// `2 CPUs served 1.02 times the throughput of 1 (2,450 requests/s)`.
+/// `2 CPUs served 1.02 times the throughput of 1 (2,450 requests/s against 2,400 requests/s)`.
 pub fn describe_scaling(few: &TrialView, many: &TrialView) -> String {
     let [fewer, more] = [few, many].map(|view| view.measured.server_cpu_count());
     match speedup(few, many) {
         ratio if ratio < 0.01 => {
             format!("{more} CPUs served {}, against {} on {fewer}", many.describe_rate(), few.describe_rate())
         }
-        ratio => format!("{more} CPUs served {ratio:.2} times the throughput of {fewer} ({})", many.describe_rate()),
+        ratio => format!(
+            "{more} CPUs served {ratio:.2} times the throughput of {fewer} ({} against {})",
+            many.describe_rate(),
+            few.describe_rate()
+        ),
     }
 }
 

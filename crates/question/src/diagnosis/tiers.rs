@@ -35,7 +35,8 @@ pub fn with_forks(few: Option<&TrialView>, many: &TrialView, mut finding: Findin
             true => {
                 format!("Keep the application's connections to the {name} tier open, in a pool that does not shrink.")
             }
-            false => "Keep processes for longer, in a pool that does not shrink.".to_owned(),
+            false => "If they are workers, keep them in a pool that does not shrink. If the application runs other programs, \
+                      cache their results or use a library.".to_owned(),
         };
         finding.remedy = format!("{remedy} {}", finding.remedy);
     }

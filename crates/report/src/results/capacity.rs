@@ -130,7 +130,10 @@ fn uncertainty(objective: &SloCapacity, wander: Option<Share>) -> Option<(&'stat
     }
     let width = objective.capacity.filter(|it| it.unit == LoadUnit::Users).and_then(|it| it.interval.half_width());
     if let Some(width) = width.filter(|&width| width > sampling.0.hypot(wandering.0) + MIN_ROUNDING.0) {
-        text += &format!("; ±{} in all, with whole users and a low end that passed", Share(width));
+        text += &format!(
+            "; ±{} in all, since the ends are whole users and the low end is a load that passed",
+            Share(width)
+        );
     }
     Some(("Uncertainty", text))
 }

@@ -163,7 +163,10 @@ fn breaches(result: &LoadResult) -> Vec<(&'static str, String)> {
         let later = Vec::from_iter(result.breaches.iter().filter(|it| it.clause == first.clause).skip(1));
         text.extend(later.last().map(|last| {
             let end = last.end.map_or("the end".to_owned(), seconds);
-            format!(". It broke {}, the last from {} to {end}", plural(later.len(), "more time"), seconds(last.start))
+            match (later.len(), seconds(last.start)) {
+                (1, start) => format!(". It broke again from {start} to {end}"),
+                (times, start) => format!(". It broke {times} more times, the last from {start} to {end}"),
+            }
         }));
         text
     };

@@ -36,7 +36,7 @@ fn label(kind: TimeKind) -> &'static str {
         TimeKind::Lock => "Waiting for a lock",
         TimeKind::Disk => "Waiting for the disk",
         TimeKind::Sleep => "Sleeping",
-        TimeKind::Other => "The network and other waits",
+        TimeKind::Other => "Other waits",
     }
 }
 
