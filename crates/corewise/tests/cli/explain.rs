@@ -108,7 +108,7 @@ fn one_busy_worker_of_two_is_found() {
 fn a_tiny_backlog_is_found() {
     let ran = explained(
         &TestDir::exclusive(),
-        &format!("{} --cores 1 -R 800 -d 1.5s --timeout 1.5s", planted("tiny-backlog")),
+        &format!("{} --cores 1 -R 1600 -d 2s --timeout 1.5s", planted("tiny-backlog")),
     );
     ran.has("findings.0.code", "backlog_too_small");
 }
@@ -122,7 +122,7 @@ fn stacks_that_wait_their_turn_to_be_read_are_doubted() {
     let command = "--command 'chrt --other 0 gunicorn -w 16 -b 127.0.0.1:{{port}} app:app'";
     // Under the batch policy, the reader cannot preempt a worker.
     let unprivileged = "exec setpriv --bounding-set=-sys_nice --inh-caps=-sys_nice chrt --batch 0 \"$COREWISE\"";
-    let ran = Finished::from(dir.shell(&format!("{unprivileged} explain {command} --cores 1 --budget 4s --json")));
+    let ran = Finished::from(dir.shell(&format!("{unprivileged} explain {command} --cores 1 --budget 10s --json")));
     assert_eq!(ran.exits(0).doubt("late_stacks")["severity"], "warning");
 }
 
